@@ -1,0 +1,192 @@
+//! Answers a session's calls. Each is one transaction, so what is confirmed is stored.
+
+use serde_json::Value;
+
+use super::store::{Session, Tx};
+use super::{Board, leases, mail, tools};
+use crate::protocol::calls::{
+    Call, CallTool, ConnectAgent, Empty, RefreshGitCredential, RefreshToken,
+    ReportBuilderSpawnFailure, ReportGitCredentialFailure, ReportReviewSpawnFailure, Sync, Synced,
+    Token, Welcome,
+};
+use crate::protocol::{self, AgentMode, Event, Refusal, Role, Status, limits};
+
+fn typed<C: Call>(
+    payload: Value,
+    answer: impl FnOnce(C) -> Result<C::Reply, Refusal>,
+) -> Result<Value, Refusal> {
+    Ok(protocol::encode(&answer(protocol::decode(payload).map_err(Refusal::invalid)?)?))
+}
+
+impl Board {
+    /// `caller` is the session that the connection's token names.
+    pub(super) fn call(
+        &self,
+        caller: &str,
+        method: &str,
+        payload: Value,
+    ) -> Result<Value, Refusal> {
+        if payload["sessionId"] != caller {
+            return Err(Refusal::forbidden("`sessionId` is not the session of this token"));
+        }
+        self.write(|tx| {
+            let mut session = Session { last_seen: tx.now, ..tx.live_session(caller)? };
+            let reply = self.dispatch(tx, &mut session, method, payload)?;
+            tx.save_session(&session)?;
+            Ok(reply)
+        })
+    }
+
+    fn dispatch(
+        &self,
+        tx: &Tx,
+        session: &mut Session,
+        method: &str,
+        payload: Value,
+    ) -> Result<Value, Refusal> {
+        let end_orphan = |child: String, error: String| {
+            leases::end_orphan(tx, session, &child, &error).map(|()| Empty {})
+        };
+        match method {
+            ReportBuilderSpawnFailure::METHOD => {
+                typed(payload, |report: ReportBuilderSpawnFailure| {
+                    end_orphan(report.build_session_id, report.error)
+                })
+            }
+            ReportReviewSpawnFailure::METHOD => {
+                typed(payload, |report: ReportReviewSpawnFailure| {
+                    end_orphan(report.review_session_id, report.error)
+                })
+            }
+            ConnectAgent::METHOD => typed(payload, |hello| self.welcome(tx, session, hello)),
+            Sync::METHOD => typed(payload, |batch| sync(tx, session, batch)),
+            CallTool::METHOD => typed(payload, |call| tools::call(self, tx, session, call)),
+            RefreshToken::METHOD => typed(payload, |RefreshToken {}| {
+                Ok(Token { token: Some(self.0.signer.sign(session)?) })
+            }),
+            // A planner's daemon needs it too, to fetch and to push its children's snapshots.
+            RefreshGitCredential::METHOD => typed(payload, |RefreshGitCredential {}| {
+                Ok(Token { token: self.0.settings.git_token.clone() })
+            }),
+            ReportGitCredentialFailure::METHOD => typed(payload, |ReportGitCredentialFailure {}| {
+                let text =
+                    "The remote rejected the git credential. Give the board a working token.";
+                tx.post(&session.card, leases::SYSTEM, text).map(|()| Empty {})
+            }),
+            _ => Err(Refusal::invalid(format!("there is no method {method:?}"))),
+        }
+    }
+
+    fn welcome(
+        &self,
+        tx: &Tx,
+        session: &mut Session,
+        hello: ConnectAgent,
+    ) -> Result<Welcome, Refusal> {
+        let restarted =
+            session.boot.replace(hello.boot.clone()).is_some_and(|old| old != hello.boot);
+        if restarted && session.is_main() {
+            // Its children went with the last process.
+            let sessions = tx.sessions_of_lease(&session.id)?;
+            for child in sessions.iter().filter(|child| child.live && !child.is_main()) {
+                leases::order_spawn(tx, child)?;
+            }
+        }
+        let mut card = tx.card(&session.card)?;
+        if let Some(pull) = &mut card.pull_request {
+            (pull.body, pull.guide, pull.review) = (String::new(), None, None);
+        }
+        let budget = limits::TEXT.saturating_sub(limits::json_size(&card));
+        let hears_messages = matches!(session.lane(), "plan" | "build");
+        Ok(Welcome {
+            earlier_messages: mail::earlier_messages(
+                tx,
+                &card.id,
+                if hears_messages { budget } else { 0 },
+            )?,
+            answered: tools::is_answered(tx, session)?,
+            repo_url: self.0.settings.repo_url.clone(),
+            role: Some(session.role),
+            stores_files: true,
+            conversation: tx.conversation(session)?,
+            card: Some(card),
+        })
+    }
+}
+
+fn sync(tx: &Tx, session: &mut Session, batch: Sync) -> Result<Synced, Refusal> {
+    for push in &batch.handled {
+        tx.mark_handled(&session.id, push)?;
+    }
+    if batch.events.is_empty() && !batch.handled.is_empty() {
+        // Whoever follows the card is waiting to see that nothing is left to take.
+        tx.announce(&session.card, session.role.as_str(), &Event::MailTaken)?;
+    }
+    let before = tx.acked(&session.id, &batch.stream)?;
+    let mut acked = before;
+    for event in batch.events {
+        if event.seq > acked {
+            acked = event.seq;
+            apply(tx, session, event.event)?;
+        }
+    }
+    if acked > before {
+        tx.set_acked(&session.id, &batch.stream, acked)?;
+    }
+    Ok(Synced { acked_seq: Some(acked) })
+}
+
+fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
+    let author = session.role.as_str();
+    match &event {
+        Event::Chat { text } => return tx.post(&session.card, leases::SYSTEM, text),
+        Event::MailTaken | Event::Unknown => return Ok(()),
+        Event::Status(status) => on_status(tx, session, status)?,
+        Event::Usage { cost_usd } => session.cost_usd = cost_usd.or(session.cost_usd),
+        Event::PlanningSkipped => {
+            let card = tx.card(&session.card)?;
+            let may = session.role == Role::Planner && card.agent_mode == Some(AgentMode::Auto);
+            if may && crate::rules::card::check_unfinished(&card).is_ok() {
+                leases::hand_over(tx, session)?;
+            }
+        }
+        // An event can't be refused, or the outbox would never drain.
+        Event::ChildFailed { session_id, error } => {
+            match leases::end_orphan(tx, session, session_id, error) {
+                Err(refusal) if refusal.is_transient() => return Err(refusal),
+                _ => {}
+            }
+        }
+        Event::Activity { .. } | Event::Reply { .. } => {}
+    }
+    tx.announce(&session.card, author, &event)
+}
+
+fn on_status(tx: &Tx, session: &mut Session, status: &Status) -> Result<(), Refusal> {
+    let had_failed = matches!(session.status, Status::Failed(_));
+    // A failure is still the last word on a session that then only leaves.
+    if !(had_failed && matches!(status, Status::Interrupted | Status::Ended)) {
+        session.status = status.clone();
+    }
+    match status {
+        Status::Failed(failure) => {
+            let text = format!("The {} failed at {}: {failure}", session.role, failure.stage);
+            tx.post(&session.card, leases::SYSTEM, &text)
+        }
+        Status::Stuck { screen } => {
+            let text = format!("The {} is stuck on this screen:\n{screen}", session.role);
+            tx.post(&session.card, leases::SYSTEM, &text)
+        }
+        Status::Dormant if session.lane() == "build" => leases::reopen(tx, &session.card),
+        Status::Ended => {
+            if session.is_main() {
+                leases::release(tx, session, None)?;
+            } else if session.lane() == "build" {
+                leases::reopen(tx, &session.card)?;
+            }
+            session.live = false;
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,223 @@
+//! Who has a card: claims, the handoff to a builder, and the end of a lease.
+
+use super::store::{Session, Terms, Tx};
+use crate::process;
+use crate::protocol::api::Claim;
+use crate::protocol::{
+    AgentMode, Card, CardStatus, Event, Failure, Push, Refusal, Role, RunnerMode, Secret, Spawn,
+    Stage, Status, Timestamp, Until,
+};
+use crate::rules::mode::ModeController;
+use crate::rules::{self, text};
+
+pub(super) const SYSTEM: &str = "system";
+
+pub(super) fn claim(
+    tx: &Tx,
+    claim: Claim,
+    board_url: Option<String>,
+) -> Result<(Card, Session), Refusal> {
+    let id = tx.card(&claim.card)?.id;
+    if let Some(dead) = tx.lease_of(&id)?.filter(is_abandoned) {
+        release(tx, &dead, Some(&format!("The run {} has died.", dead.terms.place)))?;
+    }
+    let mut card = tx.card(&id)?;
+    let holder = tx.lease_of(&id)?.map(|lease| lease.terms.place);
+    let parent = card.parent_task_id.as_deref().map(|id| tx.card(id)).transpose()?;
+    let parent_leased =
+        parent.as_ref().map(|parent| tx.lease_of(&parent.id)).transpose()?.flatten();
+    let parent_state = parent.as_ref().map(|parent| (parent, parent_leased.is_some()));
+    rules::card::check_claim(&card, holder.as_deref(), parent_state)?;
+
+    card.agent_mode = claim.mode.or(card.agent_mode);
+    card.base_branch = claim.base.or(card.base_branch);
+    (card.status, card.question) = (Some(rules::card::claimed_status(&card, claim.until)), None);
+    tx.save_card(&card)?;
+
+    let mode = claim.runner.unwrap_or_else(|| rules::card::route(&card, claim.until));
+    let has_plan = card.has_plan() || card.pull_request.is_some();
+    let role = ModeController::new(mode, card.agent_mode, has_plan).role();
+    let Claim { place, holder, until, unattended, .. } = claim;
+    let terms = Terms { place: text::one_line(&place, 300), holder, board_url, until, unattended };
+    let session = open(tx, &id, None, mode, role, terms)?;
+    tx.post(&id, SYSTEM, &format!("Claimed, and running {}.", session.terms.place))?;
+    Ok((card, session))
+}
+
+fn open(
+    tx: &Tx,
+    card: &str,
+    lease: Option<&str>,
+    mode: RunnerMode,
+    role: Role,
+    terms: Terms,
+) -> Result<Session, Refusal> {
+    let id = format!("s{}", &process::unique()[..15]);
+    let session = Session {
+        lease: lease.unwrap_or(&id).to_owned(),
+        card: card.to_owned(),
+        live: true,
+        status: Status::Starting,
+        last_seen: tx.now,
+        cost_usd: None,
+        boot: None,
+        asking: None,
+        answered: false,
+        id,
+        mode,
+        role,
+        terms,
+    };
+    tx.save_session(&session)?;
+    tx.adopt_mail(&session)?;
+    Ok(session)
+}
+
+/// Its runner has died, or it had none and its pod has left.
+fn is_abandoned(lease: &Session) -> bool {
+    match lease.terms.holder.as_ref().and_then(process::is_alive) {
+        Some(alive) => !alive,
+        None => lease.status == Status::Interrupted,
+    }
+}
+
+/// The live session that builds, making a child of the lease if there is none.
+pub(super) fn builder(tx: &Tx, lease: &Session) -> Result<Session, Refusal> {
+    let sessions = tx.sessions_of_lease(&lease.id)?;
+    if let Some(builder) = sessions.into_iter().find(|s| s.live && s.lane() == "build") {
+        return Ok(builder);
+    }
+    let terms = lease.terms.clone();
+    let builder = open(tx, &lease.card, Some(&lease.id), RunnerMode::Task, Role::Builder, terms)?;
+    order_spawn(tx, &builder)?;
+    set_status(tx, &lease.card, CardStatus::InProgress)?;
+    Ok(builder)
+}
+
+/// The token is left empty here, and is signed when the push is sent.
+pub(super) fn order_spawn(tx: &Tx, child: &Session) -> Result<(), Refusal> {
+    let spawn = Spawn {
+        session_id: child.id.clone(),
+        session_jwt: Secret::new(""),
+        mode: Some(child.mode),
+        branch: None,
+        checkout_ref: None,
+    };
+    let push = match child.mode {
+        RunnerMode::Review => Push::SpawnReview(spawn),
+        RunnerMode::Adhoc | RunnerMode::Shell => Push::SpawnTui(spawn),
+        RunnerMode::Plan | RunnerMode::Task | RunnerMode::Pack => Push::SpawnBuilder(spawn),
+    };
+    tx.push(&child.card, Some(&child.lease), &push)
+}
+
+/// Planning is over. On an `auto` card the build follows; on any other, a person presses Build.
+pub(super) fn hand_over(tx: &Tx, planner: &mut Session) -> Result<bool, Refusal> {
+    let card = tx.card(&planner.card)?;
+    let builds = matches!(card.agent_mode, Some(AgentMode::Auto | AgentMode::Building))
+        && planner.terms.until != Some(Until::Plan);
+    if !builds {
+        set_status(tx, &card.id, CardStatus::Open)?;
+    } else if planner.mode == RunnerMode::Plan {
+        builder(tx, &tx.session(&planner.lease)?)?;
+    } else {
+        planner.role = Role::Builder;
+    }
+    Ok(builds)
+}
+
+/// The Build button.
+pub(super) fn press_build(tx: &Tx, mut card: Card) -> Result<(), Refusal> {
+    rules::card::check_unfinished(&card)?;
+    card.agent_mode = Some(AgentMode::Building);
+    tx.save_card(&card)?;
+    let Some(mut lease) = tx.lease_of(&card.id)? else { return Ok(()) };
+    if lease.terms.until == Some(Until::Plan) {
+        return Ok(());
+    }
+    let mut modes = ModeController::resume(lease.mode, card.agent_mode, lease.role);
+    modes.on_server_mode(card.agent_mode);
+    lease.role = modes.role();
+    tx.save_session(&lease)?;
+    tx.push(&card.id, Some(&lease.id), &Push::ModeChange { agent_mode: card.agent_mode })?;
+    builder(tx, &lease)?;
+    set_status(tx, &card.id, CardStatus::InProgress)
+}
+
+pub(super) fn set_status(tx: &Tx, card: &str, status: CardStatus) -> Result<(), Refusal> {
+    let card = tx.card(card)?;
+    rules::card::check_unfinished(&card)?;
+    tx.save_card(&Card { status: Some(status), ..card })
+}
+
+/// Ends a child that its pod could not run, and reopens the card if that was its builder.
+pub(super) fn end_orphan(
+    tx: &Tx,
+    parent: &Session,
+    child: &str,
+    error: &str,
+) -> Result<(), Refusal> {
+    let mut child =
+        tx.session(child).ok().filter(|child| child.lease == parent.id && !child.is_main());
+    let child =
+        child.as_mut().ok_or_else(|| Refusal::forbidden("that is no child of this session"))?;
+    if !child.live {
+        return Ok(());
+    }
+    let reason = format!("The {} session failed: {}", child.role, text::head(error, 4096));
+    (child.live, child.status) = (false, Status::Failed(Failure::transient(Stage::Pod, &reason)));
+    tx.save_session(child)?;
+    tx.post(&child.card, SYSTEM, &reason)?;
+    if child.lane() == "build" { reopen(tx, &child.card) } else { Ok(()) }
+}
+
+/// Ends the lease with all its sessions.
+pub(super) fn release(tx: &Tx, lease: &Session, note: Option<&str>) -> Result<(), Refusal> {
+    let mut sessions = tx.sessions_of_lease(&lease.id)?;
+    sessions.retain(|session| session.live);
+    if sessions.is_empty() {
+        return Ok(());
+    }
+    for session in sessions {
+        let status =
+            Some(session.status.clone()).filter(|status| matches!(status, Status::Failed(_)));
+        tx.save_session(&Session {
+            live: false,
+            status: status.unwrap_or(Status::Ended),
+            ..session
+        })?;
+    }
+    if let Some(note) = note {
+        tx.post(&lease.card, SYSTEM, note)?;
+    }
+    tx.announce(&lease.card, SYSTEM, &Event::Status(Status::Ended))?;
+    reopen(tx, &lease.card)
+}
+
+/// A card that no one is working on goes back to what its facts say.
+pub(super) fn reopen(tx: &Tx, card: &str) -> Result<(), Refusal> {
+    let card = tx.card(card)?;
+    if !matches!(card.status, Some(CardStatus::InProgress | CardStatus::Planning)) {
+        return Ok(());
+    }
+    let in_review = card.pull_request.is_some() && card.question.is_none();
+    set_status(tx, &card.id, if in_review { CardStatus::ReviewPr } else { CardStatus::Open })
+}
+
+/// Ends the leases whose runner has died, and those not heard from since `cutoff`.
+pub(super) fn sweep(tx: &Tx, cutoff: Option<Timestamp>) -> Result<(), Refusal> {
+    for lease in tx.leases()? {
+        let fate = match lease.terms.holder.as_ref().and_then(process::is_alive) {
+            Some(false) => "has died",
+            None if cutoff.is_some_and(|cutoff| lease.last_seen < cutoff) => "has gone silent",
+            _ => continue,
+        };
+        let note = format!(
+            "The run {} {fate}. Its workspace is parked: the branch and the last snapshot are \
+             kept, and the next run goes on from them.",
+            lease.terms.place
+        );
+        release(tx, &lease, Some(&note))?;
+    }
+    Ok(())
+}

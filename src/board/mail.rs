@@ -1,0 +1,57 @@
+//! A person's words on their way to a card's agent.
+
+use serde_json::json;
+
+use super::leases;
+use super::store::Tx;
+use crate::protocol::{Card, CardStatus, Push, Refusal, limits};
+use crate::rules::{self, text};
+
+pub(super) fn say(tx: &Tx, mut card: Card, words: &str) -> Result<(), Refusal> {
+    let words = text::normalize(words);
+    if words.is_empty() {
+        return Err(Refusal::invalid("the message is empty"));
+    }
+    limits::check_text("the message", &words)?;
+    tx.post(&card.id, "user", &words)?;
+    if rules::card::check_unfinished(&card).is_err() {
+        return Ok(());
+    }
+    let was_asked = card.question.take().is_some();
+    tx.save_card(&card)?;
+    let message = Push::Message { text: words.clone(), source: Some("user".to_owned()) };
+    let Some(lease) = tx.lease_of(&card.id)? else { return tx.push(&card.id, None, &message) };
+
+    let sessions = tx.sessions_of_lease(&lease.id)?;
+    if let Some(mut asker) = sessions.iter().find(|s| s.live && s.asking.is_some()).cloned() {
+        let (request_id, answer) =
+            (asker.asking.take().unwrap_or_default(), json!({ "answer": words }));
+        tx.save_session(&asker)?;
+        tx.save_tool_result(&asker.id, &request_id, &answer)?;
+        let result = Push::ToolResult { request_id, result: Some(answer), error: None };
+        return tx.push(&card.id, Some(&asker.id), &result);
+    }
+    // Once a card has been handed over, its builder listens, even if it must be started again.
+    let handed_over = sessions.iter().any(|session| session.lane() == "build");
+    let listener = if handed_over { leases::builder(tx, &lease)? } else { lease };
+    if was_asked && card.status == Some(CardStatus::Open) {
+        leases::set_status(tx, &card.id, rules::card::claimed_status(&card, listener.terms.until))?;
+    }
+    tx.push(&card.id, Some(&listener.id), &message)
+}
+
+/// The newest messages that fit in `budget` bytes, oldest first.
+pub(super) fn earlier_messages(
+    tx: &Tx,
+    card: &str,
+    mut budget: usize,
+) -> Result<Vec<String>, Refusal> {
+    let fitting = tx.delivered(card, 100)?.into_iter().map_while(|push| {
+        let Push::Message { text, .. } = push else { return None };
+        budget = budget.checked_sub(limits::json_size(&text) + 1)?;
+        Some(text)
+    });
+    let mut messages: Vec<_> = fitting.collect();
+    messages.reverse();
+    Ok(messages)
+}

@@ -1,0 +1,116 @@
+//! The Conveyor server: cards, chat, leases and tokens. `run` embeds it and `serve` shares it.
+
+mod api;
+mod calls;
+mod cards;
+mod files;
+mod http;
+mod leases;
+mod mail;
+mod sockets;
+mod store;
+mod tokens;
+mod tools;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use crate::process;
+use crate::protocol::{Refusal, Secret, Timestamp};
+use store::{Store, Tx};
+use tokens::Signer;
+
+pub struct Settings {
+    pub state_dir: PathBuf,
+    /// The repository whose cards this board shows.
+    pub project: String,
+    /// What an empty pod clones.
+    pub repo_url: Option<String>,
+    /// Default: one that is made with the database and kept in it.
+    pub project_token: Option<Secret>,
+    /// What pods are given for pushing.
+    pub git_token: Option<Secret>,
+    /// Whether a confirmation waits for the disk, and so survives a power cut.
+    pub durable: bool,
+}
+
+#[derive(Clone)]
+pub struct Board(Arc<Inner>);
+
+struct Inner {
+    settings: Settings,
+    project_token: Secret,
+    signer: Signer,
+    store: Mutex<Store>,
+    links: Mutex<HashMap<String, sockets::Link>>,
+    /// Where this board listens, once it does.
+    url: OnceLock<String>,
+    started: Timestamp,
+    changed: watch::Sender<()>,
+}
+
+/// Where a board keeps its database and files.
+fn folder(state_dir: &Path) -> PathBuf {
+    state_dir.join("board")
+}
+
+impl Board {
+    pub fn open(settings: Settings) -> Result<Self, Refusal> {
+        let mut store = Store::open(&folder(&settings.state_dir), settings.durable)?;
+        let (signing_key, own_token) = store
+            .write(&settings.project, |tx| {
+                Ok((tx.secret("signing_key")?, tx.secret("project_token")?))
+            })?
+            .0;
+        let board = Self(Arc::new(Inner {
+            project_token: settings.project_token.clone().unwrap_or(own_token),
+            signer: Signer::new(&signing_key)?,
+            store: Mutex::new(store),
+            links: Mutex::default(),
+            url: OnceLock::new(),
+            started: process::now(),
+            changed: watch::Sender::new(()),
+            settings,
+        }));
+        board.write(|tx| leases::sweep(tx, None))?;
+        Ok(board)
+    }
+
+    pub fn project_token(&self) -> &Secret {
+        &self.0.project_token
+    }
+
+    /// Parks the pods that have been silent for `patience`, and those whose runner has died.
+    pub async fn janitor(&self, patience: Duration) {
+        loop {
+            tokio::time::sleep((patience / 4).min(Duration::from_secs(60))).await;
+            // A pod could not speak while the board was away.
+            let cutoff = process::now().saturating_sub(patience.as_millis() as u64);
+            let cutoff = Some(cutoff).filter(|cutoff| *cutoff > self.0.started);
+            if let Err(refusal) = self.write(|tx| leases::sweep(tx, cutoff)) {
+                tracing::error!("the janitor failed: {refusal}");
+            }
+        }
+    }
+
+    fn read<T>(&self, look: impl FnOnce(&Tx) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        lock(&self.0.store).read(&self.0.settings.project, look)
+    }
+
+    /// One transaction. Sessions hear of it only once it is stored.
+    fn write<T>(&self, change: impl FnOnce(&Tx) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        let (result, addressees) = lock(&self.0.store).write(&self.0.settings.project, change)?;
+        addressees.iter().for_each(|session| self.deliver(session));
+        self.0.changed.send_replace(());
+        Ok(result)
+    }
+}
+
+/// A transaction that panicked was rolled back, so what the lock guards is still sound.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,145 @@
+//! The board's end of each session's socket.
+
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::Value;
+use socketioxide::extract::{AckSender, SocketRef, TryData};
+use socketioxide::handler::ConnectHandler;
+use socketioxide::layer::SocketIoLayer;
+use socketioxide::{SocketIo, TransportType};
+
+use super::{Board, lock};
+use crate::protocol::calls::{self, Call, CallTool, ConnectAgent};
+use crate::protocol::{Push, Refusal, limits};
+
+const MESSAGE_BYTES: usize = 1_000_000;
+/// Pushes sent at a time. The rest follow the session's next call.
+const BURST: u32 = 64;
+
+/// A connection on which a session has said hello.
+pub(super) struct Link {
+    socket: SocketRef,
+    /// The last push sent on it.
+    sent: i64,
+    /// When this minute's tool calls began, and how many there have been.
+    calls: (Instant, u32),
+}
+
+#[derive(Deserialize)]
+struct Auth {
+    token: String,
+}
+
+impl Board {
+    pub(super) fn socket_layer(&self) -> SocketIoLayer {
+        let (layer, io) = SocketIo::builder()
+            .transports([TransportType::Websocket])
+            .ws_max_message_size(MESSAGE_BYTES)
+            .ws_max_frame_size(MESSAGE_BYTES)
+            .connect_timeout(Duration::from_secs(10))
+            .build_layer();
+        let board = self.clone();
+        // Handlers go on before the handshake is answered, so that no first call finds none.
+        let admit = move |socket: SocketRef, TryData(auth): TryData<Auth>| {
+            let admitted = board.admit(&socket, auth.map(|auth| auth.token).unwrap_or_default());
+            async move { admitted.map_err(|refusal| format!("{}: {refusal}", refusal.code)) }
+        };
+        io.ns("/", (async || {}).with(admit));
+        layer
+    }
+
+    fn admit(&self, socket: &SocketRef, token: String) -> Result<(), Refusal> {
+        let session = self.0.signer.verify(&token)?;
+        self.read(|tx| tx.live_session(&session))?;
+        for method in calls::METHODS {
+            let (board, token) = (self.clone(), token.clone());
+            let handler = move |socket: SocketRef,
+                                TryData(payload): TryData<Value>,
+                                ack: AckSender| {
+                let (board, token) = (board.clone(), token.clone());
+                async move { board.answer(&socket, &token, method, payload.unwrap_or_default(), ack) }
+            };
+            socket.on(format!("{}{method}", calls::PREFIX), handler);
+        }
+        let board = self.clone();
+        socket.on_disconnect(move |socket: SocketRef| {
+            let mut links = lock(&board.0.links);
+            if links.get(&session).is_some_and(|link| link.socket.id == socket.id) {
+                links.remove(&session);
+            }
+            async {}
+        });
+        Ok(())
+    }
+
+    fn answer(
+        &self,
+        socket: &SocketRef,
+        token: &str,
+        method: &str,
+        payload: Value,
+        ack: AckSender,
+    ) {
+        let session = self.0.signer.verify(token);
+        let result = session.clone().and_then(|session| {
+            if method == CallTool::METHOD {
+                self.count_call(&session)?;
+            }
+            self.call(&session, method, payload)
+        });
+        let said_hello = method == ConnectAgent::METHOD && result.is_ok();
+        let _ = ack.send(&calls::to_ack(result));
+        let Ok(session) = session else { return };
+        if said_hello {
+            let mut links = lock(&self.0.links);
+            let calls = links.get(&session).map_or((Instant::now(), 0), |link| link.calls);
+            links.insert(session.clone(), Link { socket: socket.clone(), sent: 0, calls });
+        }
+        self.deliver(&session);
+    }
+
+    fn count_call(&self, session: &str) -> Result<(), Refusal> {
+        let mut links = lock(&self.0.links);
+        let first = || Refusal::conflict(format!("call {} first", ConnectAgent::METHOD));
+        let (since, count) = &mut links.get_mut(session).ok_or_else(first)?.calls;
+        if since.elapsed() > Duration::from_secs(60) {
+            (*since, *count) = (Instant::now(), 0);
+        }
+        *count = count.saturating_add(1);
+        if *count > limits::CALLS_PER_MINUTE {
+            let most = limits::CALLS_PER_MINUTE;
+            return Err(Refusal::too_many(format!(
+                "over {most} tool calls in a minute; wait and slow down"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Sends a connected session the pushes that it has not been sent.
+    pub(super) fn deliver(&self, session: &str) {
+        let mut links = lock(&self.0.links);
+        let Some(link) = links.get_mut(session) else { return };
+        let signed = self.read(|tx| {
+            let mut pushes = tx.unhandled(session, link.sent, BURST)?;
+            for (_, push) in &mut pushes {
+                if let Push::SpawnBuilder(spawn)
+                | Push::SpawnReview(spawn)
+                | Push::SpawnTui(spawn) = push
+                {
+                    spawn.session_jwt = self.0.signer.sign(&tx.session(&spawn.session_id)?)?;
+                }
+            }
+            Ok(pushes)
+        });
+        for (id, push) in
+            signed.inspect_err(|refusal| tracing::error!("{refusal}")).unwrap_or_default()
+        {
+            let (event, data) = push.to_wire(&id.to_string());
+            if link.socket.emit(event, &data).is_err() {
+                return;
+            }
+            link.sent = id;
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Pushes on their way to sessions, and the feed of what has happened on a card.
+
+use super::{Session, Tx, doc, to_doc};
+use crate::protocol::api::Entry;
+use crate::protocol::{Event, Push, Refusal};
+
+impl Tx<'_> {
+    /// With no session, a message waits for the card's next one.
+    pub fn push(&self, card: &str, session: Option<&str>, push: &Push) -> Result<(), Refusal> {
+        let statement =
+            "INSERT INTO pushes (card, session, is_message, doc) VALUES (?1, ?2, ?3, ?4)";
+        self.run(statement, (card, session, matches!(push, Push::Message { .. }), to_doc(push)))?;
+        self.addressees.borrow_mut().extend(session.map(str::to_owned));
+        Ok(())
+    }
+
+    pub fn unhandled(
+        &self,
+        session: &str,
+        after: i64,
+        most: u32,
+    ) -> Result<Vec<(i64, Push)>, Refusal> {
+        let query = "SELECT id, doc FROM pushes WHERE session = ?1 AND NOT handled AND id > ?2 ORDER BY id LIMIT ?3";
+        self.all(query, (session, after, most), |row| Ok((row.get(0)?, doc(row)?)))
+    }
+
+    pub fn has_mail(&self, session: &str) -> Result<bool, Refusal> {
+        let query = "SELECT 1 FROM pushes WHERE session = ?1 AND NOT handled";
+        Ok(self.first(query, [session], |_| Ok(()))?.is_some())
+    }
+
+    pub fn mark_handled(&self, session: &str, push: &str) -> Result<(), Refusal> {
+        self.run("UPDATE pushes SET handled = 1 WHERE session = ?1 AND id = ?2", (session, push))
+            .map(drop)
+    }
+
+    /// An ended session's messages wait for the next one. Its orders are void.
+    pub(super) fn return_mail(&self, session: &str) -> Result<(), Refusal> {
+        self.run(
+            "DELETE FROM pushes WHERE session = ?1 AND NOT handled AND NOT is_message",
+            [session],
+        )?;
+        self.run("UPDATE pushes SET session = NULL WHERE session = ?1 AND NOT handled", [session])
+            .map(drop)
+    }
+
+    pub fn adopt_mail(&self, session: &Session) -> Result<(), Refusal> {
+        let statement = "UPDATE pushes SET session = ?1 WHERE card = ?2 AND session IS NULL";
+        self.run(statement, (&session.id, &session.card)).map(drop)
+    }
+
+    /// The messages that an agent has taken, newest first.
+    pub fn delivered(&self, card: &str, most: u32) -> Result<Vec<Push>, Refusal> {
+        let query = "SELECT doc FROM pushes WHERE card = ?1 AND is_message AND handled ORDER BY id DESC LIMIT ?2";
+        self.all(query, (card, most), doc)
+    }
+
+    pub fn announce(&self, card: &str, author: &str, event: &Event) -> Result<(), Refusal> {
+        let statement = "INSERT INTO feed (card, at, author, doc) VALUES (?1, ?2, ?3, ?4)";
+        self.run(statement, (card, self.now as i64, author, to_doc(event))).map(drop)
+    }
+
+    pub fn feed(&self, card: &str, after: i64, most: u32) -> Result<Vec<Entry>, Refusal> {
+        let query =
+            "SELECT id, at, author, doc FROM feed WHERE card = ?1 AND id > ?2 ORDER BY id LIMIT ?3";
+        self.all(query, (card, after, most), |row| {
+            let at = row.get::<_, i64>(1)? as u64;
+            Ok(Entry { cursor: row.get(0)?, at, author: row.get(2)?, event: doc(row)? })
+        })
+    }
+
+    pub fn feed_end(&self) -> Result<i64, Refusal> {
+        Ok(self.first("SELECT coalesce(max(id), 0) FROM feed", [], |row| row.get(0))?.unwrap_or(0))
+    }
+}

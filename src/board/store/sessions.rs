@@ -1,0 +1,142 @@
+//! Sessions, and what is remembered so that their retries have one effect.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Tx, doc, to_doc};
+use crate::protocol::api::ProcessId;
+use crate::protocol::{Refusal, Role, RunnerMode, Status, Timestamp, Until};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Session {
+    pub id: String,
+    pub card: String,
+    /// The session of the pod's main process: its own id, if it is that one.
+    pub lease: String,
+    pub mode: RunnerMode,
+    pub role: Role,
+    pub live: bool,
+    pub status: Status,
+    pub last_seen: Timestamp,
+    pub cost_usd: Option<f64>,
+    /// The process that last connected.
+    pub boot: Option<String>,
+    /// The `ask_user` call that waits for a person.
+    pub asking: Option<String>,
+    pub answered: bool,
+    pub terms: Terms,
+}
+
+/// What the claim fixed, for the lease and all its children.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terms {
+    pub place: String,
+    pub holder: Option<ProcessId>,
+    /// The board that took the claim, to which the pod is connected.
+    pub board_url: Option<String>,
+    pub until: Option<Until>,
+    pub unattended: bool,
+}
+
+impl Session {
+    pub fn is_main(&self) -> bool {
+        self.id == self.lease
+    }
+
+    /// Sessions in one lane go on with one conversation. A reviewer always starts its own.
+    pub fn lane(&self) -> &str {
+        match self.mode {
+            RunnerMode::Plan => "plan",
+            RunnerMode::Task | RunnerMode::Pack => "build",
+            RunnerMode::Review | RunnerMode::Adhoc | RunnerMode::Shell => &self.id,
+        }
+    }
+}
+
+impl Tx<'_> {
+    pub fn session(&self, id: &str) -> Result<Session, Refusal> {
+        let query = "SELECT sessions.doc AS doc FROM sessions JOIN cards ON cards.id = card
+                     WHERE sessions.id = ?1 AND project = ?2";
+        let found = self.first(query, (id, self.project), doc)?;
+        found.ok_or_else(|| Refusal::unauthorized("this board has no such session"))
+    }
+
+    pub fn live_session(&self, id: &str) -> Result<Session, Refusal> {
+        let session = Some(self.session(id)?).filter(|session| session.live);
+        session.ok_or_else(|| Refusal::unauthorized("the session has ended"))
+    }
+
+    /// Oldest first.
+    pub fn sessions_of_card(&self, card: &str) -> Result<Vec<Session>, Refusal> {
+        self.all("SELECT doc FROM sessions WHERE card = ?1 ORDER BY number", [card], doc)
+    }
+
+    pub fn sessions_of_lease(&self, lease: &str) -> Result<Vec<Session>, Refusal> {
+        self.all("SELECT doc FROM sessions WHERE lease = ?1 ORDER BY number", [lease], doc)
+    }
+
+    pub fn lease_of(&self, card: &str) -> Result<Option<Session>, Refusal> {
+        self.first("SELECT doc FROM sessions WHERE card = ?1 AND live AND id = lease", [card], doc)
+    }
+
+    pub fn leases(&self) -> Result<Vec<Session>, Refusal> {
+        let query = "SELECT sessions.doc AS doc FROM sessions JOIN cards ON cards.id = card
+                     WHERE live AND sessions.id = lease AND project = ?1";
+        self.all(query, [self.project], doc)
+    }
+
+    pub fn save_session(&self, session: &Session) -> Result<(), Refusal> {
+        let statement =
+            "INSERT INTO sessions (id, card, lease, live, doc) VALUES (?1, ?2, ?3, ?4, ?5)
+                         ON CONFLICT (id) DO UPDATE SET live = ?4, doc = ?5";
+        self.run(
+            statement,
+            (&session.id, &session.card, &session.lease, session.live, to_doc(session)),
+        )?;
+        if !session.live {
+            self.run("DELETE FROM tool_results WHERE session = ?1", [&session.id])?;
+            self.return_mail(&session.id)?;
+            self.addressees.borrow_mut().insert(session.id.clone());
+        }
+        Ok(())
+    }
+
+    /// The highest event number that is stored from one of a session's outboxes.
+    pub fn acked(&self, session: &str, stream: &str) -> Result<u64, Refusal> {
+        let query = "SELECT acked FROM streams WHERE session = ?1 AND id = ?2";
+        Ok(self.first(query, (session, stream), |row| row.get::<_, i64>(0))?.unwrap_or(0) as u64)
+    }
+
+    pub fn set_acked(&self, session: &str, stream: &str, acked: u64) -> Result<(), Refusal> {
+        let statement = "INSERT OR REPLACE INTO streams VALUES (?1, ?2, ?3)";
+        self.run(statement, (session, stream, acked as i64)).map(drop)
+    }
+
+    pub fn tool_result(&self, session: &str, request: &str) -> Result<Option<Value>, Refusal> {
+        self.first(
+            "SELECT doc FROM tool_results WHERE session = ?1 AND request = ?2",
+            (session, request),
+            doc,
+        )
+    }
+
+    pub fn save_tool_result(
+        &self,
+        session: &str,
+        request: &str,
+        result: &Value,
+    ) -> Result<(), Refusal> {
+        let statement = "INSERT OR REPLACE INTO tool_results VALUES (?1, ?2, ?3)";
+        self.run(statement, (session, request, to_doc(result))).map(drop)
+    }
+
+    pub fn conversation(&self, session: &Session) -> Result<Option<String>, Refusal> {
+        let query = "SELECT conversation FROM transcripts WHERE card = ?1 AND lane = ?2";
+        self.first(query, (&session.card, session.lane()), |row| row.get(0))
+    }
+
+    pub fn set_conversation(&self, session: &Session, conversation: &str) -> Result<(), Refusal> {
+        let statement = "INSERT OR REPLACE INTO transcripts VALUES (?1, ?2, ?3)";
+        self.run(statement, (&session.card, session.lane(), conversation)).map(drop)
+    }
+}

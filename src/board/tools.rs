@@ -1,0 +1,302 @@
+//! A tool's work on cards. The board trusts no pod to have checked the role or the rules.
+
+use serde_json::{Value, json};
+
+use super::store::{Session, Tx};
+use super::{Board, cards, leases};
+use crate::protocol::api::NewCard;
+use crate::protocol::calls::{self, CallTool, Seen};
+use crate::protocol::tools::{CreatePullRequest, ReadTaskChat, Tool, UpdateTask};
+use crate::protocol::{
+    self, Card, CardStatus, ForgeKind, Guide, PullRequest, Refusal, Review, Role, limits,
+};
+use crate::rules::{self, rights, text};
+
+const LISTED_CARDS: u32 = 200;
+
+pub(super) fn call(
+    board: &Board,
+    tx: &Tx,
+    session: &mut Session,
+    call: CallTool,
+) -> Result<Value, Refusal> {
+    let CallTool { request_id, name, arguments, seen } = call;
+    if let Some(first) = tx.tool_result(&session.id, &request_id)? {
+        return Ok(first);
+    }
+    let tool = rights::admit(session.role, &name, arguments)?;
+    let card = tx.card(&session.card)?;
+    if let Some(result) = read(tx, session, &card, &tool)? {
+        return Ok(result);
+    }
+    let result = Action { board, tx, session, card, seen, request_id: &request_id }.run(tool)?;
+    tx.save_tool_result(&session.id, &request_id, &result)?;
+    Ok(result)
+}
+
+/// The result of a tool that only reads. `None` for any other.
+fn read(tx: &Tx, session: &Session, own: &Card, tool: &Tool) -> Result<Option<Value>, Refusal> {
+    let named =
+        |name: &Option<String>| name.as_deref().map_or(Ok(own.clone()), |name| tx.card(name));
+    Ok(Some(match tool {
+        Tool::GetConnectionContext(_) => {
+            json!({ "context": "pod", "taskId": own.id, "sessionId": session.id, "role": session.role })
+        }
+        Tool::GetTask(get) => protocol::encode(&named(&get.task_id)?),
+        Tool::ListTasks(list) => {
+            json!({ "tasks": tx.card_summaries(list.status.map(CardStatus::as_str), LISTED_CARDS)? })
+        }
+        Tool::ListSubtasks(list) => json!({ "tasks": named(&list.task_id)?.children }),
+        Tool::ReadTaskChat(ReadTaskChat { task_id, limit, before }) => {
+            let mut lines = tx.chat(&named(task_id)?.id, *before, limit.unwrap_or(50).min(500))?;
+            let mut bytes = 0;
+            let overflow = lines.iter().rposition(|line| {
+                bytes += limits::json_size(line);
+                bytes > limits::FRAME - 1000
+            });
+            lines.drain(..overflow.map_or(0, |at| at + 1));
+            json!({ "messages": lines })
+        }
+        Tool::GetTag(get) => match tx.tag(&get.name)? {
+            Some(tag) => protocol::encode(&tag),
+            None => {
+                let known: Vec<_> = tx.tags()?.into_iter().map(|tag| tag.name).collect();
+                let (name, known) = (&get.name, text::some_of(&known));
+                return Err(Refusal::not_found(format!(
+                    "the tag {name:?} has no overview; these have: [{known}]"
+                )));
+            }
+        },
+        _ => return Ok(None),
+    }))
+}
+
+/// Whether a session that builds has posted to the card's chat or attached a file.
+pub(super) fn is_answered(tx: &Tx, session: &Session) -> Result<bool, Refusal> {
+    Ok(session.answered || tx.sessions_of_card(&session.card)?.iter().any(|other| other.answered))
+}
+
+struct Action<'a> {
+    board: &'a Board,
+    tx: &'a Tx<'a>,
+    session: &'a mut Session,
+    card: Card,
+    seen: Option<Seen>,
+    request_id: &'a str,
+}
+
+impl Action<'_> {
+    fn run(mut self, tool: Tool) -> Result<Value, Refusal> {
+        limits::check_text("the call", &tool)?;
+        let only_speaks = matches!(
+            tool,
+            Tool::PostToChat(_) | Tool::UploadAttachment(_) | Tool::CreateSuggestion(_)
+        );
+        let repeats_end = matches!(tool, Tool::ForceUpdateTaskStatus(_));
+        if !(only_speaks || repeats_end) {
+            rules::card::check_unfinished(&self.card)?;
+        }
+        match tool {
+            Tool::PostToChat(post) => {
+                self.session.answered |= self.session.role.writes();
+                self.post(&required("message", &post.message)?)?;
+            }
+            Tool::AskUser(ask) => return self.ask(&required("question", &ask.question)?),
+            Tool::UploadAttachment(upload) => return self.attach(&upload.path),
+            Tool::CreateSuggestion(idea) => {
+                let detail = idea.description.unwrap_or_default();
+                let text = format!("{}\n{detail}", required("title", &idea.title)?);
+                self.tx.post(&self.card.id, "suggestion", text.trim_end())?;
+            }
+            Tool::UpdateTask(update) => self.update(update)?,
+            Tool::UpdateTaskProperties(properties) => {
+                properties
+                    .risk
+                    .map_or(Ok(()), |risk| rules::card::check_risk(self.card.risk, risk))?;
+                if properties.story_points == Some(0) {
+                    return Err(Refusal::invalid("storyPoints starts at 1"));
+                }
+                self.card.story_points = properties.story_points.or(self.card.story_points);
+                self.card.risk = properties.risk.or(self.card.risk);
+                self.tx.save_card(&self.card)?;
+            }
+            Tool::FinishPlanning(_) => {
+                rules::card::check_plan_is_whole(&self.card)?;
+                let builds = leases::hand_over(self.tx, self.session)?;
+                let next =
+                    if builds { "The build starts now." } else { "A person will start the build." };
+                return Ok(json!({ "next": format!("{next} End your turn.") }));
+            }
+            Tool::CreateSubtask(sub) => {
+                let text = format!(
+                    "{}\n{}",
+                    required("title", &sub.title)?,
+                    sub.description.unwrap_or_default()
+                );
+                let new = NewCard {
+                    text,
+                    plan: sub.plan,
+                    parent: Some(self.card.id),
+                    ..NewCard::default()
+                };
+                let child = cards::create(self.tx, new)?;
+                return Ok(json!({ "id": child.id, "slug": child.slug }));
+            }
+            Tool::CreatePullRequest(request) => return self.open_pull_request(request),
+            Tool::PublishReviewGuide(guide) => self.on_pull_request(|pull, head| {
+                let stale = head != pull.head;
+                pull.guide =
+                    Some(Guide { overview: guide.overview, sections: guide.sections, stale });
+            })?,
+            Tool::SubmitReview(review) => {
+                self.post(&format!("Review: {}\n{}", review.verdict, review.body))?;
+                self.on_pull_request(|pull, head| {
+                    pull.review = Some(Review { verdict: review.verdict, body: review.body, head });
+                })?;
+            }
+            Tool::ForceUpdateTaskStatus(update) => self.complete(update.status)?,
+            Tool::ReportBlocked(blocked) => {
+                return self.block(&blocked.reason, &required("question", &blocked.question)?);
+            }
+            reading => {
+                return Err(Refusal::internal(format!("{} only reads", reading.name().as_str())));
+            }
+        }
+        Ok(json!({}))
+    }
+
+    fn post(&self, text: &str) -> Result<(), Refusal> {
+        self.tx.post(&self.card.id, self.session.role.as_str(), text)
+    }
+
+    fn ask(&mut self, question: &str) -> Result<Value, Refusal> {
+        if self.session.terms.unattended {
+            return self.block("There is no one to ask in this run.", question);
+        }
+        if self.session.asking.replace(self.request_id.to_owned()).is_some()
+            && self.card.question.as_deref() != Some(question)
+        {
+            return Err(Refusal::conflict(
+                "your last question has no answer yet; ask one at a time",
+            ));
+        }
+        self.card.question = Some(text::head(question, 16 * 1024));
+        self.tx.save_card(&self.card)?;
+        self.post(question)?;
+        Ok(calls::pending())
+    }
+
+    fn block(&mut self, reason: &str, question: &str) -> Result<Value, Refusal> {
+        self.card.question = Some(text::head(question, 16 * 1024));
+        self.card.status = Some(CardStatus::Open);
+        self.tx.save_card(&self.card)?;
+        self.post(&format!("Blocked. {reason}\n\n{question}"))?;
+        Ok(json!({ "blocked": true, "next": "The card is back with a person. End your turn." }))
+    }
+
+    fn attach(&mut self, path: &str) -> Result<Value, Refusal> {
+        let Some(Seen::Uploaded { file }) = &self.seen else { return Err(unseen("the file")) };
+        let name = text::one_line(path.rsplit('/').next().unwrap_or(path), 200);
+        let attachment = self.board.keep_upload(self.tx, self.session, file, name)?;
+        self.session.answered |= self.session.role.writes();
+        self.post(&format!("Attached {} ({} bytes).", attachment.name, attachment.bytes))?;
+        Ok(protocol::encode(&attachment))
+    }
+
+    fn update(&mut self, update: UpdateTask) -> Result<(), Refusal> {
+        let mut card =
+            update.task_id.as_deref().map_or(Ok(self.card.clone()), |name| self.tx.card(name))?;
+        let is_own = card.id == self.card.id;
+        if !is_own && card.parent_task_id.as_ref() != Some(&self.card.id) {
+            return Err(Refusal::forbidden(
+                "a session edits only its own card and that card's children",
+            ));
+        }
+        if update.github_branch.is_some() && update.github_branch != card.branch {
+            return Err(Refusal::forbidden("a session can't move a card to another branch"));
+        }
+        card.title = update.title.map_or(card.title, |title| text::one_line(&title, usize::MAX));
+        card.description = update.description.as_deref().map_or(card.description, text::normalize);
+        card.plan = update.plan.as_deref().map(text::normalize).or(card.plan);
+        rules::card::check_size(&card)?;
+        self.tx.save_card(&card)?;
+        match update.status.filter(|status| Some(*status) != card.status) {
+            Some(_) if !is_own => Err(Refusal::forbidden("a child's status follows its own work")),
+            Some(_) if self.session.role == Role::Planner => {
+                Err(Refusal::forbidden(rules::card::PLANNERS_SET_NO_STATUS))
+            }
+            Some(status) => self.complete(status),
+            None => Ok(()),
+        }
+    }
+
+    fn complete(&self, status: CardStatus) -> Result<(), Refusal> {
+        if self.card.status == Some(status) {
+            return Ok(());
+        }
+        rules::card::check_status_request(status)?;
+        let has_diff = self.seen != Some(Seen::NoDiff) || self.card.pull_request.is_some();
+        rules::card::check_complete(has_diff, is_answered(self.tx, self.session)?)?;
+        leases::set_status(self.tx, &self.card.id, status)
+    }
+
+    /// On plain git the board is the forge. A card has one pull request, which a later call updates.
+    fn open_pull_request(&mut self, request: CreatePullRequest) -> Result<Value, Refusal> {
+        let Some(Seen::Pushed { head, forge }) = self.seen.take() else {
+            return Err(unseen("the push"));
+        };
+        self.card.base_branch = self.card.base_branch.take().or(request.base.clone());
+        if request.head != self.card.branch || request.base != self.card.base_branch {
+            return Err(Refusal::forbidden(
+                "a pull request goes from the card's branch to the card's base",
+            ));
+        }
+        let old = self.card.pull_request.take();
+        let number = match old.as_ref().and_then(|old| old.number) {
+            None if forge == ForgeKind::Git => Some(self.tx.next_pull_request_number()?),
+            known => known,
+        };
+        let moved = old.as_ref().is_none_or(|old| old.head != head);
+        let verb = if old.is_some() { "updated" } else { "opened" };
+        let (guide, review) = old.map(|old| (old.guide, old.review)).unwrap_or_default();
+        let guide = guide.map(|guide| Guide { stale: guide.stale || moved, ..guide });
+        let CreatePullRequest { title, body, .. } = request;
+        let news = match number {
+            Some(number) => format!("Pull request #{number} {verb} at {head:.12}: {title}"),
+            None => format!(
+                "Pushed {head:.12}. This forge's pull request must be opened by hand: {title}"
+            ),
+        };
+        self.card.pull_request =
+            Some(PullRequest { number, url: None, title, body, head, guide, review });
+        (self.card.status, self.card.question) = (Some(CardStatus::ReviewPr), None);
+        self.tx.save_card(&self.card)?;
+        if moved {
+            self.tx.post(&self.card.id, leases::SYSTEM, &news)?;
+        }
+        let ci = if number.is_some() { "not started: plain git has no CI" } else { "unknown" };
+        Ok(json!({ "number": number, "url": null, "ci": ci, "next": "Don't wait for CI." }))
+    }
+
+    fn on_pull_request(
+        &mut self,
+        change: impl FnOnce(&mut PullRequest, String),
+    ) -> Result<(), Refusal> {
+        let none = || Refusal::conflict("the card has no pull request yet");
+        let pull = self.card.pull_request.as_mut().ok_or_else(none)?;
+        let Some(Seen::Commit { head }) = self.seen.take() else {
+            return Err(unseen("the commit"));
+        };
+        change(pull, head);
+        self.tx.save_card(&self.card)
+    }
+}
+
+fn required(name: &str, value: &str) -> Result<String, Refusal> {
+    let value = Some(text::normalize(value)).filter(|value| !value.is_empty());
+    value.ok_or_else(|| Refusal::invalid(format!("`{name}` is empty")))
+}
+
+fn unseen(what: &str) -> Refusal {
+    Refusal::conflict(format!("the pod has not seen {what}; call this tool through its daemon"))
+}

@@ -1,0 +1,184 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Parser, Subcommand};
+
+use super::settings;
+use crate::protocol::{AgentKind, AgentMode, Until};
+
+/// Takes a card to a pull request by running a coding agent.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Try it with no account:  conveyor-agent demo
+In a git checkout:       conveyor-agent run \"add a --verbose flag\"
+
+With no command it is a pod's daemon, and needs CONVEYOR_API_URL and CONVEYOR_TASK_TOKEN."
+)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// Print data as JSON on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Take one card to a pull request in this checkout
+    Run(Box<Run>),
+    /// Make, read and steer cards
+    #[command(subcommand)]
+    Card(Card),
+    /// Describe an area of the project for the agents that work on it
+    #[command(subcommand)]
+    Tag(Tag),
+    /// Check git, the agent, its login, the forge and the sandbox
+    Doctor(Agent),
+    /// Run a card in a sample repository, with a script as the agent
+    Demo,
+    /// Serve the board to pods and people
+    Serve(Serve),
+    /// Call one of the session's tools, from an agent's shell
+    Tool {
+        name: String,
+        /// A JSON object, or - to read it from standard input
+        arguments: Option<String>,
+    },
+    /// Serve the session's tools over MCP on standard input and output
+    Mcp,
+}
+
+#[derive(Default, clap::Args)]
+#[command(group(ArgGroup::new("task").required(true).args(["text", "file", "card"])), after_help = "\
+Examples:
+  conveyor-agent run \"add a --verbose flag\"
+  conveyor-agent run --file bug.md --until plan
+  conveyor-agent run --card add-a-verbose-flag
+  conveyor-agent run \"format the code\" --mode building --agent-command \"cargo fmt\"")]
+pub struct Run {
+    /// What to do. The first line is the card's title
+    pub text: Option<String>,
+    /// Read the text from a file, or from standard input with -
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// Run or resume a card, by id, slug or URL
+    #[arg(long, value_name = "ID")]
+    pub card: Option<String>,
+    /// How far to take it: plan or pr [default: pr]
+    #[arg(long, value_name = "GOAL")]
+    pub until: Option<Until>,
+    /// auto, discovery, building or chat [default: the card's, else auto]
+    #[arg(long, value_parser = card_mode)]
+    pub mode: Option<AgentMode>,
+    /// The branch to start from and to open the pull request against
+    #[arg(long, value_name = "BRANCH")]
+    pub base: Option<String>,
+    #[command(flatten)]
+    pub agent: Agent,
+    /// Stop, with the work saved, once the agent has spent this many dollars
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    pub max_cost: Option<f64>,
+    /// Stop, with the work saved, after this long (90s, 30m, 2h)
+    #[arg(long, value_name = "DURATION", value_parser = settings::duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Agent {
+    /// claude or command [default: claude]
+    #[arg(long = "agent", value_name = "KIND")]
+    pub kind: Option<AgentKind>,
+    /// A shell command to run as the agent, once for each turn
+    #[arg(long = "agent-command", value_name = "CMD")]
+    pub command: Option<String>,
+    /// The model for the agent to use
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Run the agent and the gates with all of your own rights
+    #[arg(long)]
+    pub no_sandbox: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Card {
+    /// Make a card. The first line of TEXT is its title
+    New {
+        text: String,
+        /// Make it a child of this card
+        #[arg(long, value_name = "ID")]
+        parent: Option<String>,
+        /// A card that must land first
+        #[arg(long, value_name = "ID")]
+        after: Vec<String>,
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        plan: Option<String>,
+        /// auto, discovery, building or chat [default: auto]
+        #[arg(long, value_parser = card_mode)]
+        mode: Option<AgentMode>,
+        #[arg(long = "tag", value_name = "TAG")]
+        tags: Vec<String>,
+        #[arg(long = "label", value_name = "LABEL")]
+        labels: Vec<String>,
+    },
+    /// List the project's cards
+    List,
+    /// Show a card with its plan and chat
+    Show { card: String },
+    /// Send a card's agent a message, or answer its question
+    Say {
+        card: String,
+        /// The message, or - to read it from standard input
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// Claim a card on a served board, and print the environment for its pod
+    Start { card: String },
+    /// Let a planned card be built
+    Build { card: String },
+    /// Stop a card. Its work is kept
+    Cancel { card: String },
+}
+
+#[derive(Subcommand)]
+pub enum Tag {
+    /// Make or change a tag
+    Set {
+        name: String,
+        /// What an agent should know about this area
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        overview: Option<String>,
+        /// A file that belongs to it. Those given replace the old ones
+        #[arg(long = "file", value_name = "PATH")]
+        files: Vec<String>,
+    },
+    /// List the project's tags
+    List,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411")]
+    pub listen: SocketAddr,
+    /// The repository that pods clone [default: this checkout's remote]
+    #[arg(long, value_name = "URL")]
+    pub repo: Option<String>,
+    /// Who starts pods. With none, you do, from what `card start` prints
+    #[arg(long, value_parser = ["none"])]
+    pub launcher: String,
+}
+
+fn card_mode(text: &str) -> Result<AgentMode, String> {
+    let mode = text.parse().ok().filter(|mode| *mode != AgentMode::Review);
+    mode.ok_or_else(|| "use one of: auto, discovery, building, chat".to_owned())
+}
+
+fn dollars(text: &str) -> Result<f64, String> {
+    let amount = text.trim_start_matches('$').parse().ok();
+    let amount = amount.filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
+    amount.ok_or_else(|| "give an amount above zero, such as 2.50".to_owned())
+}

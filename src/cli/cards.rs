@@ -1,0 +1,191 @@
+//! The `card` and `tag` commands.
+
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::json;
+
+use super::client::Client;
+use super::settings::Settings;
+use super::{Error, args, inside, print};
+use crate::protocol::api::{
+    Build, Cancel, CardView, Claim, ListCards, ListTags, NewCard, Say, SetTag, ShowCard,
+};
+use crate::protocol::{Card, CardStatus, Place, Tag, vars};
+use crate::rules::text;
+use crate::workspace::Site;
+
+async fn open(settings: &Settings) -> Result<(Client, Site), Error> {
+    // These commands run no program that would need a scratch folder.
+    let site = settings.site(Place::Local, Path::new(""));
+    Ok((Client::open(settings, async || site.project_key().await).await?, site))
+}
+
+pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result<u8, Error> {
+    let (board, site) = open(&settings).await?;
+    let view = match command {
+        args::Card::New { text, parent, after, plan, mode, tags, labels } => {
+            let taken_branches = site.branch_names().await.unwrap_or_default();
+            board
+                .ask(NewCard { text, plan, mode, parent, after, tags, labels, taken_branches })
+                .await?
+        }
+        args::Card::List => {
+            let cards = board.ask(ListCards {}).await?;
+            match (json, cards.is_empty()) {
+                (true, _) => print::json(&cards),
+                (false, true) => print::note("No cards yet. Make one with `run` or `card new`."),
+                (false, false) => print::line(
+                    cards.iter().map(|view| row(&view.card)).collect::<Vec<_>>().join("\n"),
+                ),
+            }
+            return Ok(0);
+        }
+        args::Card::Show { card } => {
+            let view = board.ask(ShowCard { card }).await?;
+            if json {
+                print::json(&view)
+            } else {
+                print::line(page(&view))
+            }
+            return Ok(0);
+        }
+        args::Card::Start { card } => return start(&board, card, json).await,
+        args::Card::Say { card, text } => {
+            let text = if text == "-" { inside::read_stdin()? } else { text };
+            board.for_card(&card, &settings)?.ask(Say { card, text }).await?
+        }
+        args::Card::Build { card } => board.for_card(&card, &settings)?.ask(Build { card }).await?,
+        args::Card::Cancel { card } => {
+            board.for_card(&card, &settings)?.ask(Cancel { card }).await?
+        }
+    };
+    if json {
+        print::json(&view);
+        return Ok(0);
+    }
+    print::line(row(&view.card));
+    let waits = matches!(view.card.status, Some(CardStatus::Open | CardStatus::ReviewPr));
+    if waits && !view.sessions.iter().any(|session| session.live) {
+        print::note(format!(
+            "Nothing is running it. To start: conveyor-agent run --card {}",
+            view.card.slug
+        ));
+    }
+    Ok(0)
+}
+
+async fn start(board: &Client, card: String, json: bool) -> Result<u8, Error> {
+    if matches!(board, Client::Embedded(_)) {
+        return Err(format!("the embedded board starts no pods; use `run --card {card}`").into());
+    }
+    let lease = board.ask(Claim { card, place: "in a pod".to_owned(), ..Claim::default() }).await?;
+    let pod = [
+        (vars::API_URL, board.url().await?),
+        (vars::TASK_ID, lease.card.id.clone()),
+        (vars::SESSION_ID, lease.session_id),
+        (vars::TASK_TOKEN, lease.token.expose().to_owned()),
+        (vars::MODE, lease.mode.to_string()),
+    ];
+    if json {
+        let mut card = crate::protocol::encode(&lease.card);
+        card["env"] = pod.into_iter().map(|(name, value)| (name, json!(value))).collect();
+        print::json(&card);
+    } else {
+        pod.iter().for_each(|(name, value)| print::line(format!("{name}={value}")));
+    }
+    Ok(0)
+}
+
+fn row(card: &Card) -> String {
+    let status = card.status.map_or("", CardStatus::as_str);
+    format!("{}  {status:<10}  {}", card.id, text::one_line(&card.title, 80))
+}
+
+fn page(view: &CardView) -> String {
+    let card = &view.card;
+    let pull = card.pull_request.as_ref();
+    let list = |names: &[String]| Some(names.join(", ")).filter(|joined| !joined.is_empty());
+    let facts = [
+        ("slug", Some(card.slug.clone())),
+        ("mode", card.agent_mode.map(|mode| mode.to_string())),
+        ("branch", card.branch.clone()),
+        ("base", card.base_branch.clone()),
+        ("parent", card.parent_task_id.clone()),
+        (
+            "children",
+            list(&card.children.iter().map(|child| child.slug.clone()).collect::<Vec<_>>()),
+        ),
+        ("size", card.story_points.map(|points| points.to_string())),
+        ("risk", card.risk.map(|risk| risk.to_string())),
+        ("tags", list(&card.tags)),
+        ("labels", list(&card.labels)),
+        ("cost", view.cost_usd.map(|cost| format!("${cost:.2}"))),
+        (
+            "files",
+            list(
+                &view
+                    .attachments
+                    .iter()
+                    .map(|file| format!("{} ({})", file.name, file.url))
+                    .collect::<Vec<_>>(),
+            ),
+        ),
+    ];
+    let mut page = row(card) + "\n";
+    for (name, value) in facts {
+        page.extend(value.map(|value| format!("\n{name:<9} {value}")));
+    }
+    let mut section = |title: &str, body: Option<String>| {
+        page.extend(
+            body.filter(|body| !body.is_empty()).map(|body| format!("\n\n## {title}\n\n{body}")),
+        );
+    };
+    section("Question", card.question.clone());
+    section("Description", Some(card.description.clone()));
+    section("Plan", card.plan.clone());
+    let number =
+        pull.and_then(|pull| pull.number).map(|number| format!(" #{number}")).unwrap_or_default();
+    section(
+        &format!("Pull request{number}"),
+        pull.map(|pull| format!("{} ({:.12})\n\n{}", pull.title, pull.head, pull.body)),
+    );
+    if let Some(guide) = pull.and_then(|pull| pull.guide.as_ref()) {
+        let parts = guide
+            .sections
+            .iter()
+            .map(|s| format!("\n- {} ({}): {}", s.title, s.files.join(", "), s.explanation));
+        let title = if guide.stale { "Review guide (stale)" } else { "Review guide" };
+        section(title, Some(guide.overview.clone() + &parts.collect::<String>()));
+    }
+    let lines = view.chat.iter().map(|line| {
+        let at = humantime::format_rfc3339_seconds(
+            UNIX_EPOCH + Duration::from_millis(line.at.min(1 << 47)),
+        );
+        format!("{at}  {}: {}", line.author, line.text.replace('\n', "\n    "))
+    });
+    section("Chat", Some(lines.collect::<Vec<_>>().join("\n")));
+    page
+}
+
+pub async fn tag(command: args::Tag, settings: Settings, json: bool) -> Result<u8, Error> {
+    let (board, _) = open(&settings).await?;
+    let show = |tag: &Tag| {
+        print::line(
+            format!("{}  {}  {}", tag.name, text::one_line(&tag.overview, 80), tag.files.join(" "))
+                .trim_end(),
+        )
+    };
+    match command {
+        args::Tag::Set { name, overview, files } => {
+            let files = Some(files).filter(|files| !files.is_empty());
+            let tag = board.ask(SetTag { name, overview, files }).await?;
+            if json { print::json(&tag) } else { show(&tag) }
+        }
+        args::Tag::List => {
+            let tags = board.ask(ListTags {}).await?;
+            if json { print::json(&tags) } else { tags.iter().for_each(show) }
+        }
+    }
+    Ok(0)
+}

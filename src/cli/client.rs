@@ -1,0 +1,72 @@
+//! A person's way to the board: the one at `CONVEYOR_API_URL`, or else the embedded one.
+
+use std::rc::Rc;
+
+use super::Error;
+use super::settings::Settings;
+use crate::board::{self, Board};
+use crate::connection::{Endpoint, Http, Method};
+use crate::protocol::api::Request;
+use crate::protocol::{self, Refusal, vars};
+
+pub enum Client {
+    Embedded(Board),
+    Remote(Http),
+}
+
+impl Client {
+    /// `project` is asked only for an embedded board.
+    pub async fn open(
+        settings: &Settings,
+        project: impl AsyncFnOnce() -> Result<String, protocol::Failure>,
+    ) -> Result<Self, Error> {
+        if let Some(endpoint) = settings.board.clone() {
+            let missing =
+                format!("{} is set, so {} must be too", vars::API_URL, vars::PROJECT_TOKEN);
+            return Ok(Self::Remote(Http {
+                endpoint,
+                token: settings.project_token.clone().ok_or(missing)?,
+            }));
+        }
+        Ok(Self::Embedded(Board::open(board::Settings {
+            state_dir: settings.state_dir.clone(),
+            project: project().await?,
+            repo_url: None,
+            project_token: None,
+            git_token: None,
+            durable: false,
+        })?))
+    }
+
+    /// A running card's pod listens to the board in its own `run`, so an order must go there.
+    pub fn for_card(self, card: &str, settings: &Settings) -> Result<Self, Error> {
+        let Self::Embedded(board) = &self else { return Ok(self) };
+        let Some(url) = board.other_host(card)? else { return Ok(self) };
+        let endpoint = Rc::new(Endpoint::new(&url, &settings.env)?);
+        Ok(Self::Remote(Http { endpoint, token: board.project_token().clone() }))
+    }
+
+    /// The address for a pod. An embedded board starts to listen, on loopback.
+    pub async fn url(&self) -> Result<String, Error> {
+        match self {
+            Self::Embedded(board) => Ok(board.listen(([127, 0, 0, 1], 0).into()).await?),
+            Self::Remote(http) => Ok(http.endpoint.url().to_string()),
+        }
+    }
+
+    pub async fn ask<R: Request>(&self, request: R) -> Result<R::Reply, Refusal> {
+        let body = protocol::encode(&request);
+        let reply = match self {
+            Self::Embedded(board) => board.request(R::NAME, body).await?,
+            Self::Remote(http) => {
+                let route = format!("/api/{}", R::NAME);
+                let reply =
+                    http.send(Method::POST, &route, &[], body.to_string().into_bytes()).await?;
+                serde_json::from_slice(&reply).unwrap_or_default()
+            }
+        };
+        let strange =
+            |error| Refusal::invalid(format!("that is not a Conveyor board's answer: {error}"));
+        protocol::decode(reply).map_err(strange)
+    }
+}

@@ -1,0 +1,77 @@
+//! The binary with no command: a session's daemon, configured by its environment.
+
+use super::settings::Settings;
+use super::{Error, log};
+use crate::pod::{self, ChildSessionSource, Exit, Parent, Supervisor};
+use crate::process::{self, Env};
+use crate::protocol::{Claims, Place, Secret, vars};
+use crate::rules::mode;
+use crate::workspace::Sandbox;
+
+pub async fn run(env: &Env) -> Result<u8, Error> {
+    let settings = Settings::read(env)?;
+    let scratch = settings.scratch()?;
+    let config = configure(&settings, scratch.path())?;
+    let secrets = log::start(settings.log, format!(" session={}", config.session_id));
+    let ours = [vars::TASK_TOKEN, vars::PROJECT_TOKEN];
+    for name in [&ours[..], vars::FORGE_TOKENS, vars::MODEL_TOKENS].concat() {
+        secrets.borrow_mut().add(env.get(name).unwrap_or_default().trim());
+    }
+    let sources: Vec<Box<dyn ChildSessionSource>> = match config.parent {
+        Some(Parent::Session) => Vec::new(),
+        _ => vec![
+            Box::new(Supervisor::builder()),
+            Box::new(Supervisor::review()),
+            Box::new(Supervisor::tui()),
+        ],
+    };
+    let exit = pod::run(config, sources, secrets).await.unwrap_or_else(|error| {
+        tracing::error!("{error}");
+        Exit::Hopeless
+    });
+    Ok(exit as u8)
+}
+
+fn configure(settings: &Settings, scratch: &std::path::Path) -> Result<pod::Config, Error> {
+    let env = &settings.env;
+    let missing =
+        |name: &str| format!("{name} is not set; a pod needs it from whoever launches it");
+    let endpoint = settings.board.clone().ok_or_else(|| missing(vars::API_URL))?;
+    let token =
+        Secret::new(env.get(vars::TASK_TOKEN).ok_or_else(|| missing(vars::TASK_TOKEN))?.trim());
+    let claims = Claims::read(&token).map_err(|error| {
+        format!("{} is malformed ({error}); it must be the JWT of the session", vars::TASK_TOKEN)
+    })?;
+    let named = |name, claimed: Option<String>| {
+        env.get(name).map(str::to_owned).or(claimed).ok_or_else(|| missing(name))
+    };
+    if settings.sandbox == Sandbox::Kernel && !process::can_confine() {
+        return Err(format!(
+            "this kernel can't confine an agent (that needs Landlock, on Linux 6.2 or later); \
+             if the pod is a container of its own, set {}=container",
+            vars::SANDBOX
+        )
+        .into());
+    }
+    let place = env.get(vars::PLACE).and_then(|place| place.parse().ok()).unwrap_or(Place::Pod);
+    Ok(pod::Config {
+        endpoint,
+        task_id: named(vars::TASK_ID, claims.task_id)?,
+        session_id: named(vars::SESSION_ID, claims.session_id)?,
+        token,
+        runner: mode::runner_mode(settings.runner, claims.mode),
+        agent_mode: settings.agent_mode,
+        harness: settings.harness()?,
+        site: settings.site(place, scratch),
+        parent: env
+            .get(vars::PARENT)
+            .map(|who| if who == "run" { Parent::Run } else { Parent::Session }),
+        checkout_ref: env.get(vars::CHECKOUT_REF).map(str::to_owned),
+        program: std::env::current_exe()?,
+        own_env: env.clone(),
+        timeouts: settings.timeouts,
+        start_timeout: settings.start_timeout,
+        stall_timeout: settings.stall_timeout,
+        call_timeout: settings.call_timeout,
+    })
+}

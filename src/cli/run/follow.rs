@@ -1,0 +1,227 @@
+//! Follows a card on the board until its sessions are at rest, or a limit or a signal stops it.
+
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::pod::Pod;
+use super::progress::Progress;
+use super::{Run, person};
+use crate::pod::Exit;
+use crate::process::StopSignals;
+use crate::protocol::api::{Follow, News, Say, SessionView};
+use crate::protocol::{AgentMode, Failure, Stage, Status};
+use crate::rules::backoff::Backoff;
+use crate::rules::outcome::{self, Outcome};
+use crate::rules::turn::Work;
+
+const RESTARTS: u32 = 3;
+const REDRAW: Duration = Duration::from_millis(200);
+
+pub struct Ending {
+    pub outcome: Outcome,
+    pub sessions: Vec<SessionView>,
+}
+
+struct Follower<'a> {
+    run: &'a Run,
+    progress: &'a mut Progress,
+    cursor: i64,
+    sessions: Vec<SessionView>,
+    restarts: Backoff,
+    /// The line that the person is typing.
+    typing: Option<oneshot::Receiver<Option<String>>>,
+}
+
+pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSignals) -> Ending {
+    let restarts = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+    let mut follower = Follower {
+        run,
+        progress,
+        cursor: run.lease.cursor,
+        sessions: Vec::new(),
+        restarts,
+        typing: None,
+    };
+    let mut pod = None;
+    let limit = async {
+        sleep(run.args.timeout?).await;
+        Some(format!(
+            "stopped after {}, as --timeout asks",
+            humantime::format_duration(run.args.timeout?)
+        ))
+    };
+    let outcome = tokio::select! {
+        outcome = follower.follow(&mut pod) => outcome,
+        signal = signals.next() => Outcome::Interrupted { signal },
+        Some(reason) = limit => Outcome::Failed(Failure::transient(Stage::Timeout, reason)),
+    };
+    if matches!(outcome, Outcome::Interrupted { .. }) {
+        follower.progress.note("Stopping, and saving the work.");
+    }
+    if let Some(pod) = pod {
+        pod.stop(run).await;
+    }
+    follower.catch_up().await;
+    Ending { outcome, sessions: follower.sessions }
+}
+
+impl Follower<'_> {
+    async fn follow(&mut self, slot: &mut Option<Pod>) -> Outcome {
+        loop {
+            let pod = match Pod::start(self.run) {
+                Ok(pod) => slot.insert(pod),
+                Err(error) => return failed(Stage::Pod, format!("cannot start the pod: {error}")),
+            };
+            let status = tokio::select! {
+                outcome = self.until_decided() => return outcome,
+                status = pod.child.wait() => status,
+            };
+            if let Some(outcome) = self.on_pod_exit(status).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn on_pod_exit(&mut self, status: ExitStatus) -> Option<Outcome> {
+        let for_good =
+            [Exit::Done, Exit::Hopeless].iter().any(|exit| status.code() == Some(*exit as i32));
+        if !for_good && self.restarts.tries() < RESTARTS {
+            self.progress.note(&format!("The pod ended ({status}), and is being restarted."));
+            sleep(self.restarts.next(fastrand::f64())).await;
+            return None;
+        }
+        self.catch_up().await;
+        let card = self.run.card().await;
+        let unanswered = card.question.clone().map(|question| Outcome::Blocked { question });
+        // Whatever the card says, a pod that broke off may hold work that the card does not.
+        let judged = outcome::judge(&card, &self.sessions, self.run.until).or(unanswered);
+        let certain = |outcome: &Outcome| {
+            !matches!(outcome, Outcome::Planned | Outcome::PrOpen | Outcome::Pushed)
+        };
+        Some(
+            judged
+                .filter(certain)
+                .unwrap_or_else(|| failed(Stage::Pod, format!("the pod ended early ({status})"))),
+        )
+    }
+
+    async fn until_decided(&mut self) -> Outcome {
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
+        loop {
+            let (run, after) = (self.run, self.cursor);
+            let mut news = std::pin::pin!(run.board.ask(Follow {
+                session: run.lease.session_id.clone(),
+                after,
+                wait: true
+            }));
+            let news = loop {
+                let typed = async { self.typing.as_mut()?.await.ok() };
+                tokio::select! {
+                    news = &mut news => break news,
+                    Some(line) = typed => if let Some(outcome) = self.on_typed(line).await {
+                        return outcome;
+                    },
+                    () = sleep_until(Instant::now() + REDRAW), if self.progress.is_live() => self.progress.redraw(),
+                }
+            };
+            match news {
+                Ok(news) => {
+                    backoff.reset();
+                    if !self.take(news)
+                        && let Some(outcome) = self.decide().await
+                    {
+                        return outcome;
+                    }
+                }
+                Err(refusal) if refusal.is_transient() => {
+                    if backoff.tries() == 0 {
+                        self.progress.note(&format!("The work goes on, but {refusal}"));
+                    }
+                    sleep(backoff.next(fastrand::f64())).await;
+                }
+                Err(refusal) => return failed(Stage::Board, refusal.error),
+            }
+        }
+    }
+
+    /// Says whether there is more to read.
+    fn take(&mut self, news: News) -> bool {
+        for entry in &news.entries {
+            self.progress.show(entry);
+            self.cursor = entry.cursor;
+        }
+        self.sessions = news.sessions;
+        self.progress.cost_usd = SessionView::total_cost(&self.sessions);
+        news.more
+    }
+
+    async fn catch_up(&mut self) {
+        let follow =
+            |after| Follow { session: self.run.lease.session_id.clone(), after, wait: false };
+        let mut request = follow(self.cursor);
+        while self.run.board.ask(request.clone()).await.is_ok_and(|news| self.take(news)) {
+            request.after = self.cursor;
+        }
+    }
+
+    async fn decide(&mut self) -> Option<Outcome> {
+        let run = self.run;
+        let at_rest = outcome::at_rest(&self.sessions);
+        let judged = if at_rest {
+            outcome::judge(&run.card().await, &self.sessions, run.until)
+        } else {
+            None
+        };
+        let spent = self.progress.cost_usd.unwrap_or(0.0);
+        if let Some(most) = run.args.max_cost.filter(|most| spent >= *most && judged.is_none()) {
+            let reason = format!("stopped at ${spent:.2}, since --max-cost is ${most:.2}");
+            return Some(Outcome::Failed(Failure::permanent(Stage::Cost, reason)));
+        }
+        let chats = run.lease.card.agent_mode == Some(AgentMode::Chat);
+        let asks = self
+            .sessions
+            .iter()
+            .any(|s| s.live && !s.has_mail && matches!(s.status, Status::WaitingForPerson { .. }));
+        let chat_goes_on =
+            at_rest && chats && matches!(judged, None | Some(Outcome::PrOpen | Outcome::Pushed));
+        if asks || chat_goes_on {
+            self.typing.get_or_insert_with(person::next_message);
+            self.progress.prompt();
+            return None;
+        }
+        at_rest.then(|| {
+            judged.unwrap_or_else(|| {
+                failed(Stage::Agent, "the agent stopped without a result".to_owned())
+            })
+        })
+    }
+
+    async fn on_typed(&mut self, line: Option<String>) -> Option<Outcome> {
+        self.typing = None;
+        self.progress.prompt_answered();
+        let card = self.run.card().await;
+        if let Some(text) = line {
+            let said = self.run.board.ask(Say { card: card.id, text }).await;
+            return said.err().map(|refusal| failed(Stage::Board, refusal.error));
+        }
+        // The person has left.
+        let published = card.pull_request.as_ref().map(|pull| pull.head.as_str());
+        Some(match (card.question.clone(), self.run.workspace.work(published).await) {
+            (Some(question), _) => Outcome::Blocked { question },
+            (None, Err(failure)) => Outcome::Failed(failure),
+            (None, Ok(Work::None)) => Outcome::Completed,
+            (None, Ok(Work::Published)) if card.pull_request.is_some_and(|pull| pull.number.is_some()) => Outcome::PrOpen,
+            (None, Ok(Work::Published)) => Outcome::Pushed,
+            (None, Ok(Work::Unpublished)) => Outcome::Blocked {
+                question: "The conversation left changes that no pull request holds. Should one be opened?".to_owned(),
+            },
+        })
+    }
+}
+
+fn failed(stage: Stage, reason: String) -> Outcome {
+    Outcome::Failed(Failure::transient(stage, reason))
+}

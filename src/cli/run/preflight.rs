@@ -1,0 +1,216 @@
+//! Everything that can refuse a run. Until the claim, no card, branch or file has changed.
+
+use std::io::Read;
+
+use super::progress::Progress;
+use super::{Run, person};
+use crate::cli::client::Client;
+use crate::cli::settings::Settings;
+use crate::cli::{Error, args, inside};
+use crate::git::{Change, Status};
+use crate::process::{self, Context};
+use crate::protocol::api::{Claim, NewCard, ShowCard};
+use crate::protocol::{AgentMode, Card, Place, RunnerMode, Until, limits};
+use crate::rules::{self, text};
+use crate::workspace::{Checkout, Record, Sandbox, Workspace};
+
+/// Turns `--file` into text.
+pub fn read_text(args: &mut args::Run) -> Result<(), Error> {
+    let Some(path) = &args.file else { return Ok(()) };
+    if path.as_os_str() == "-" {
+        args.text = Some(inside::read_stdin()?);
+        return Ok(());
+    }
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(limits::KNOCK as u64).read_to_end(&mut bytes));
+    read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    limits::check_text("the card", &text)?;
+    if malformed {
+        return Err(format!("{} is not UTF-8 text; save it as UTF-8", path.display()).into());
+    }
+    args.text = Some(text.into_owned());
+    Ok(())
+}
+
+/// An agent that skips its permission prompts is never let loose without a person's word.
+pub fn settle_sandbox(mut settings: Settings) -> Result<Settings, Error> {
+    if settings.sandbox == Sandbox::Kernel && !process::can_confine() {
+        let cause =
+            "This kernel can't confine the agent (that needs Landlock, on Linux 6.2 or later)";
+        if !person::agrees(&format!(
+            "{cause}.\nRun it with all of your rights, and no permission prompts?"
+        )) {
+            return Err(
+                format!("{cause}. To run it with all of your rights, pass --no-sandbox").into()
+            );
+        }
+        settings.turn_sandbox_off();
+    }
+    Ok(settings)
+}
+
+pub async fn claim(
+    args: args::Run,
+    settings: Settings,
+    progress: &mut Progress,
+) -> Result<Run, Error> {
+    let (harness, scratch) = (settings.harness()?, settings.scratch()?);
+    let site = settings.site(Place::Local, scratch.path());
+    let mut checkout = Checkout::open(site.clone()).await?;
+    let only_run = checkout.lock_for_run()?;
+    let board = Client::open(&settings, async || Ok(checkout.project_key())).await?;
+    let known = match &args.card {
+        Some(card) => Some(board.ask(ShowCard { card: card.clone() }).await?.card),
+        None => None,
+    };
+    let mode =
+        args.mode.or(known.as_ref().and_then(|card| card.agent_mode)).or(settings.agent_mode);
+    let until = goal(&args, mode)?;
+
+    checkout.evict().await?;
+    let context = Context { dir: checkout.root.clone(), env: site.env, confinement: None };
+    let (status, agent) = tokio::join!(checkout.status(), harness.check(&context));
+    let (status, record) = (status?, checkout.record()?);
+    check_clean(&checkout, &status, record.as_ref(), known.as_ref())?;
+    agent?;
+
+    let home =
+        record.as_ref().and_then(|record| record.home_from(&status.head)).unwrap_or(&status.head);
+    let (base, unmade_parent) = base(&args, known.as_ref(), &board, &checkout).await?;
+    let mut survey = checkout.survey(base.as_deref(), home).await?;
+    if survey.local_config_differs {
+        let default = &survey.default;
+        progress.note(&format!(
+            "Your conveyor.toml differs from the one on {default}, and that one is used."
+        ));
+    }
+
+    let card = match known {
+        Some(card) => card.id,
+        None => {
+            let taken_branches =
+                [checkout.branch_names().await?, survey.remote_branches.clone()].concat();
+            let text = args.text.clone().unwrap_or_default();
+            board.ask(NewCard { text, mode, taken_branches, ..NewCard::default() }).await?.card.id
+        }
+    };
+    let board_url = board.url().await?;
+    let lease = board.ask(Claim {
+        card,
+        mode: args.mode,
+        runner: settings.runner.filter(|runner| {
+            matches!(runner, RunnerMode::Task | RunnerMode::Pack) && until != Until::Plan
+        }),
+        base: Some(unmade_parent.clone().unwrap_or(survey.base.clone())),
+        until: Some(until),
+        place: format!("on {} in {}", process::host_name(), checkout.root.display()),
+        unattended: mode != Some(AgentMode::Chat) && !person::is_present(),
+        holder: process::this_process(),
+    });
+    let lease = lease.await?;
+    if let Some(branch) = unmade_parent {
+        checkout.branch_off(&branch, &mut survey).await?;
+    }
+    let pin = checkout.pin(
+        &lease.card,
+        &lease.session_id,
+        survey,
+        status.head,
+        &harness.settings_files(),
+    )?;
+    progress.note(&format!(
+        "Card {}: {} ({} from {})",
+        lease.card.id, lease.card.title, pin.branch, pin.base
+    ));
+    let workspace = Workspace::new(checkout, pin)?;
+    Ok(Run {
+        args,
+        settings,
+        board,
+        board_url,
+        lease,
+        until,
+        workspace,
+        scratch,
+        _only_run: only_run,
+    })
+}
+
+fn goal(args: &args::Run, mode: Option<AgentMode>) -> Result<Until, Error> {
+    match (args.until, mode) {
+        (Some(Until::Plan), Some(mode @ (AgentMode::Chat | AgentMode::Building)))
+            if args.mode.is_some() || mode == AgentMode::Chat =>
+        {
+            Err(format!(
+                "--until plan needs a planner, and mode {mode} has none; use --mode discovery"
+            )
+            .into())
+        }
+        (_, Some(AgentMode::Discovery)) => Ok(Until::Plan),
+        (until, _) => Ok(until.unwrap_or(Until::Pr)),
+    }
+}
+
+/// A dirty tree is refused, unless it is this card's interrupted work.
+fn check_clean(
+    checkout: &Checkout,
+    status: &Status,
+    record: Option<&Record>,
+    card: Option<&Card>,
+) -> Result<(), Error> {
+    let interrupted =
+        record.filter(|record| record.holds_work_at(&status.head)).map(|record| &record.pin.card);
+    if interrupted.is_some() && interrupted == card.map(|card| &card.id) {
+        return Ok(());
+    }
+    if status.head.commit.is_none() {
+        return Err("this repository has no commit yet; make a first one".into());
+    }
+    let fix = match interrupted {
+        Some(other) => format!("they are card {other}'s, which `run --card {other}` resumes"),
+        None => "commit or stash them first".to_owned(),
+    };
+    let files: Vec<_> = status.changes.iter().map(Change::name).collect();
+    match checkout.operation_in_progress() {
+        Some(operation) if interrupted.is_none() => {
+            Err(format!("a {operation} is half done here; finish or abort it").into())
+        }
+        _ if !files.is_empty() => {
+            Err(format!("the checkout has uncommitted changes ({}); {fix}", text::some_of(&files))
+                .into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The base to survey. A child's is its parent's branch, and the second value names that branch if
+/// it has yet to be made, from the first.
+async fn base(
+    args: &args::Run,
+    card: Option<&Card>,
+    board: &Client,
+    checkout: &Checkout,
+) -> Result<(Option<String>, Option<String>), Error> {
+    let Some(card) = card else { return Ok((args.base.clone(), None)) };
+    rules::card::check_unfinished(card)?;
+    let is_fixed = card.parent_task_id.is_some() || card.pull_request.is_some();
+    if let Some((own, given)) = card.base_branch.as_ref().zip(args.base.as_ref())
+        && is_fixed
+        && own != given
+    {
+        return Err(format!(
+            "{}'s base is {own}, and can't be changed; leave out --base",
+            card.slug
+        )
+        .into());
+    }
+    match (&card.parent_task_id, &card.base_branch) {
+        (Some(parent), Some(branch)) if !checkout.has_branch(branch).await? => {
+            let parent = board.ask(ShowCard { card: parent.clone() }).await?.card;
+            Ok((parent.base_branch, Some(branch.clone())))
+        }
+        _ => Ok((args.base.clone().or(card.base_branch.clone()), None)),
+    }
+}

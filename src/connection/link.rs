@@ -1,0 +1,139 @@
+//! The one task that connects, reconnects and makes calls, one at a time.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+
+use super::socket::{Events, Lost, Socket};
+use super::{Incoming, Request, Shared};
+use crate::protocol::calls::{Call, ConnectAgent};
+use crate::protocol::{Push, Refusal, terminal};
+use crate::rules::backoff::Backoff;
+
+/// A connection that lasted this long was healthy, so the next try comes quickly.
+const STEADY: Duration = Duration::from_secs(5);
+/// A board that ignores a call on this many connections does not know the method.
+const SILENCES: u32 = 3;
+
+struct Link {
+    shared: Rc<Shared>,
+    queue: UnboundedReceiver<Request>,
+    /// The call that was in flight when the last connection ended.
+    in_flight: Option<Request>,
+    hello: Value,
+}
+
+pub(super) async fn keep(
+    shared: Rc<Shared>,
+    queue: UnboundedReceiver<Request>,
+    news: UnboundedSender<Incoming>,
+) {
+    let hello = shared.payload(&ConnectAgent { boot: crate::process::unique() });
+    let mut link = Link { shared, queue, in_flight: None, hello };
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(15));
+    loop {
+        let began = Instant::now();
+        let Err(lost) = link.serve(&news).await;
+        let was_up = link.shared.socket.take().inspect(|socket| socket.close()).is_some();
+        if let Lost::Rejected(reason) = lost {
+            let _ = news.send(Incoming::Revoked(reason));
+            return;
+        }
+        if was_up {
+            let _ = news.send(Incoming::Disconnected);
+            if began.elapsed() > STEADY {
+                backoff.reset();
+            }
+        }
+        let delay = backoff.next(fastrand::f64());
+        tracing::warn!("no link to the board ({lost}); trying again in {delay:.1?}");
+        tokio::time::sleep(delay).await;
+    }
+}
+
+impl Link {
+    async fn serve(
+        &mut self,
+        news: &UnboundedSender<Incoming>,
+    ) -> Result<std::convert::Infallible, Lost> {
+        let token = self.shared.token.borrow().clone();
+        let (socket, mut events) =
+            Socket::connect(&self.shared.endpoint, &token, self.shared.timeout).await?;
+        let answer = socket.call(ConnectAgent::METHOD, self.hello.clone()).await?;
+        let welcome = answer.and_then(super::read_reply::<ConnectAgent>).map_err(|refusal| {
+            let kind = if refusal.is_transient() { Lost::Broken } else { Lost::Rejected };
+            kind(refusal.error)
+        })?;
+        let socket = Rc::new(socket);
+        self.shared.socket.replace(Some(socket.clone()));
+        let _ = news.send(Incoming::Connected(Box::new(welcome)));
+        let lost = tokio::select! {
+            lost = self.make_calls(&socket) => lost,
+            lost = forward(&mut events, news) => lost,
+        };
+        // What arrived just before the end still counts.
+        while let Some((event, data)) = events.take_waiting() {
+            deliver(&event, data, news);
+        }
+        Err(lost)
+    }
+
+    async fn make_calls(&mut self, socket: &Socket) -> Lost {
+        loop {
+            if self.in_flight.is_none() {
+                self.in_flight = tokio::select! {
+                    Some(request) = self.queue.recv() => Some(request),
+                    () = socket.closed() => return Lost::closed(),
+                };
+            }
+            self.in_flight.take_if(|request| request.reply.is_closed());
+            let Some(request) = self.in_flight.as_mut() else { continue };
+            let (answer, lost) = match socket.call(request.method, request.payload.clone()).await {
+                Ok(Err(refusal)) if refusal.code == Refusal::UNAUTHORIZED => {
+                    // The token may only have expired: a new connection will tell.
+                    request.silences += 1;
+                    (Err(refusal.clone()), Some(Lost::Broken(refusal.error)))
+                }
+                Ok(answer) => (answer, None),
+                Err(Lost::Silent) => {
+                    request.silences += 1;
+                    let reason = format!("the board does not answer {}", request.method);
+                    (Err(Refusal::unreachable(reason)), Some(Lost::Silent))
+                }
+                Err(lost) => return lost,
+            };
+            let settled = |request: &mut Request| lost.is_none() || request.silences >= SILENCES;
+            if let Some(request) = self.in_flight.take_if(settled) {
+                let _ = request.reply.send(answer);
+            }
+            if let Some(lost) = lost {
+                return lost;
+            }
+        }
+    }
+}
+
+async fn forward(events: &mut Events, news: &UnboundedSender<Incoming>) -> Lost {
+    loop {
+        match events.next().await {
+            Ok((event, data)) => deliver(&event, data, news),
+            Err(lost) => return lost,
+        }
+    }
+}
+
+fn deliver(event: &str, data: Value, news: &UnboundedSender<Incoming>) {
+    let incoming = if event.starts_with(terminal::PREFIX) {
+        terminal::Command::from_wire(event, data).map(Incoming::Terminal)
+    } else if event.starts_with(Push::PREFIX) {
+        Push::from_wire(event, data).map(Incoming::Push)
+    } else {
+        Err("it is not an event of this protocol".to_owned())
+    };
+    match incoming {
+        Ok(incoming) => drop(news.send(incoming)),
+        Err(error) => tracing::warn!(event, "malformed push ignored: {error}"),
+    }
+}

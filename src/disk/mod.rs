@@ -1,0 +1,77 @@
+//! Files that are private to their owner and never half written.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {}: {source}{}", path.display(), hint(source))]
+pub struct Error {
+    path: PathBuf,
+    source: io::Error,
+}
+
+fn hint(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "; free some disk space",
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+            "; check who may write there"
+        }
+        _ => "",
+    }
+}
+
+/// For `map_err`: names the path in an I/O error.
+pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Error + '_ {
+    |source| Error { path: path.to_owned(), source }
+}
+
+pub fn private_dir(path: &Path) -> Result<(), Error> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+}
+
+/// A private folder under `parent` that goes when it is dropped.
+pub fn scratch_dir(parent: &Path) -> Result<tempfile::TempDir, Error> {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("conveyor-").permissions(private).tempdir_in(parent).map_err(at(parent))
+}
+
+/// Swaps in a new file, so a reader sees all of the old one or all of the new.
+pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    private_dir(folder)?;
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(contents.as_ref())?;
+        file.persist(path).map(drop).map_err(|failed| failed.error)
+    };
+    write().map_err(at(path))
+}
+
+pub fn save_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    replace(path, serde_json::to_vec(value).map_err(|error| at(path)(error.into()))?)
+}
+
+/// Opens an ordinary file, and refuses a pipe or a device without waiting on it.
+pub fn open_plain(path: &Path) -> io::Result<fs::File> {
+    let file = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a file")) }
+}
+
+/// `None` if there is no such file.
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).map_err(at(path)),
+    }
+}
+
+pub fn load_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+    let parsed = read(path)?.map(|bytes| serde_json::from_slice(&bytes));
+    parsed.transpose().map_err(|error| at(path)(error.into()))
+}

@@ -1,0 +1,115 @@
+//! What Claude Code passes to its hooks and its status line, and what we answer.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::protocol::{Role, Timestamp};
+
+pub(super) const GUARD: &str = "PreToolUse";
+pub(super) const EVENTS: &[&str] = &[
+    "SessionStart",
+    "UserPromptSubmit",
+    GUARD,
+    "PermissionRequest",
+    "Notification",
+    "Stop",
+    "StopFailure",
+    "Interrupt",
+];
+const WRITING_TOOLS: &[&str] = &["Edit", "Write", "NotebookEdit", "EnterWorktree"];
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Payload {
+    Hook(Hook),
+    StatusLine { cost: Cost, rate_limits: Option<BTreeMap<String, Window>> },
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "hook_event_name")]
+pub(super) enum Hook {
+    SessionStart {
+        session_id: String,
+        transcript_path: PathBuf,
+    },
+    UserPromptSubmit {
+        prompt: String,
+    },
+    PreToolUse {
+        tool_name: String,
+        #[serde(default)]
+        tool_input: Value,
+        /// Set inside one of its own subagents.
+        agent_id: Option<String>,
+    },
+    PermissionRequest {},
+    Notification {
+        notification_type: String,
+    },
+    Stop {
+        last_assistant_message: Option<String>,
+        #[serde(default)]
+        background_tasks: Vec<Task>,
+    },
+    StopFailure {
+        error: String,
+        last_assistant_message: Option<String>,
+    },
+    Interrupt {},
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Task {
+    #[serde(default)]
+    pub description: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Cost {
+    pub total_cost_usd: f64,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Window {
+    used_percentage: f64,
+    /// Seconds since the Unix epoch.
+    resets_at: u64,
+}
+
+/// When every usage window that is full will have reset.
+pub(super) fn reset_time(windows: &BTreeMap<String, Window>) -> Option<Timestamp> {
+    let full = windows.values().filter(|window| window.used_percentage >= 100.0);
+    full.map(|window| window.resets_at.saturating_mul(1000)).max()
+}
+
+/// The argument that says most about a tool call.
+pub(super) fn detail(input: &Value) -> &str {
+    let telling =
+        ["command", "file_path", "pattern", "url", "query", "skill", "description", "title"];
+    telling.iter().find_map(|key| input[key].as_str()).unwrap_or_default()
+}
+
+pub(super) fn answer(role: Role, payload: &Value) -> Result<Value, String> {
+    match Hook::deserialize(payload) {
+        Ok(Hook::PreToolUse { tool_name, .. })
+            if !role.writes() && WRITING_TOOLS.contains(&&*tool_name) =>
+        {
+            Err(format!("a {role} session changes no files"))
+        }
+        // No one is at this terminal, so the dialog would wait for ever.
+        Ok(Hook::PermissionRequest {}) if role != Role::Adhoc => {
+            Ok(json!({ "hookSpecificOutput": {
+                "hookEventName": "PermissionRequest",
+                "decision": {
+                    "behavior": "deny",
+                    "message": "This needs a person's approval, and no one is here. Find another way.",
+                },
+            }}))
+        }
+        _ => Ok(Value::Null),
+    }
+}

@@ -1,0 +1,127 @@
+//! Claude Code's own TUI in a PTY. Turns come from its hooks, never from the screen.
+
+mod driver;
+mod hooks;
+mod login;
+mod paste;
+mod settings;
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+
+use super::{Event, Harness, Launch, TurnEnd, Wires};
+use crate::process::{Context, Env, Paths};
+use crate::protocol::{Failure, Role, Stage};
+use login::Login;
+
+pub struct Claude {
+    login: Login,
+    model: Option<String>,
+}
+
+impl Claude {
+    pub fn new(env: &Env, model: Option<String>) -> Self {
+        Self { login: Login::find(env), model }
+    }
+}
+
+fn find_program(context: &Context) -> Result<PathBuf, String> {
+    which::which_in("claude", context.env.path("PATH"), &context.dir).map_err(|_| {
+        "`claude` is not on PATH; install Claude Code (npm install -g @anthropic-ai/claude-code), \
+         or name another agent with --agent-command"
+            .to_owned()
+    })
+}
+
+impl Harness for Claude {
+    fn has_tools(&self) -> bool {
+        true
+    }
+
+    fn output_is_progress(&self) -> bool {
+        false
+    }
+
+    fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>> {
+        async move {
+            let program = find_program(context)?;
+            let ask = |args: &[&str]| {
+                context.command(&program).args(args).output(Duration::from_secs(30))
+            };
+            let version = ask(&["--version"]).await.map_err(|error| format!("`claude` {error}"))?;
+            if !version.status.success() {
+                return Err(format!(
+                    "`claude --version` failed; reinstall it: {}",
+                    version.log.trim()
+                ));
+            }
+            let version = String::from_utf8_lossy(&version.stdout).trim().to_owned();
+            match &self.login {
+                Login::Token(variable) => Ok(format!("{version}, with the token in {variable}")),
+                _ if ask(&["auth", "status"]).await.is_ok_and(|login| login.status.success()) => {
+                    Ok(format!("{version}, with your own login"))
+                }
+                _ => Err("Claude Code is not logged in; run `claude` once and log in, \
+                          or set CLAUDE_CODE_OAUTH_TOKEN or ANTHROPIC_API_KEY"
+                    .to_owned()),
+            }
+        }
+        .boxed_local()
+    }
+
+    fn prepare(&self, home: &Path) -> Result<Paths, Failure> {
+        Ok(self.login.paths(home)?)
+    }
+
+    fn settings_files(&self) -> Vec<PathBuf> {
+        let in_checkout = [".claude/settings.json", ".claude/settings.local.json", ".mcp.json"];
+        in_checkout.into_iter().map(PathBuf::from).chain(self.login.settings_files()).collect()
+    }
+
+    fn transcript_path(&self, home: &Path, dir: &Path, conversation: &str) -> Option<PathBuf> {
+        let id = uuid::Uuid::try_parse(conversation).ok()?;
+        let dashed = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
+        let project: String = dir.to_string_lossy().chars().map(dashed).take(200).collect();
+        Some(self.login.config_dir(home).join(format!("projects/{project}/{id}.jsonl")))
+    }
+
+    fn owns_transcript(&self, home: &Path, path: &Path) -> bool {
+        let projects = self.login.config_dir(home).join("projects");
+        // The file and its folder appear only with the first message.
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let plain = !path.components().any(|part| part == std::path::Component::ParentDir);
+        plain
+            && (real(path).starts_with(real(&projects))
+                || (!path.exists() && path.starts_with(projects)))
+    }
+
+    fn answer_hook(&self, role: Role, hook: &Value) -> Result<Value, String> {
+        hooks::answer(role, hook)
+    }
+
+    fn drive(self: Rc<Self>, launch: Launch, wires: Wires) -> LocalBoxFuture<'static, ()> {
+        async move {
+            let started = find_program(&launch.context).and_then(|program| {
+                let command =
+                    settings::command(&self, &program, &launch).map_err(|e| e.to_string())?;
+                launch
+                    .terminal
+                    .start(command)
+                    .map_err(|error| format!("cannot start claude: {error}"))
+            });
+            match started {
+                Ok(program) => driver::drive(program, &launch, wires).await,
+                Err(reason) => {
+                    let failure = Failure::permanent(Stage::Agent, reason);
+                    wires.emit(Event::TurnEnded(TurnEnd::Failed(failure)));
+                }
+            }
+        }
+        .boxed_local()
+    }
+}

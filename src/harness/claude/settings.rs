@@ -1,0 +1,136 @@
+//! Claude Code's command line. All goes by flag, which outranks a repository's own settings.
+
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use super::{Claude, hooks};
+use crate::disk;
+use crate::harness::{Launch, SKILLS};
+use crate::process::Command;
+use crate::protocol::Role;
+
+/// A repository's settings could use these to redirect the model's traffic or to silence hooks.
+const PINNED: &[&str] = &[
+    "ANTHROPIC_BASE_URL",
+    "ANTHROPIC_BEDROCK_BASE_URL",
+    "ANTHROPIC_FOUNDRY_BASE_URL",
+    "ANTHROPIC_VERTEX_BASE_URL",
+    "ANTHROPIC_UNIX_SOCKET",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_SAFE_MODE",
+    "CLAUDE_CODE_SHELL_PREFIX",
+    "CLAUDE_CODE_SIMPLE",
+    "ALL_PROXY",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "all_proxy",
+    "https_proxy",
+    "http_proxy",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_TLS_REJECT_UNAUTHORIZED",
+];
+
+const FIXED: &[(&str, &str)] = &[
+    // Or `@path` in a card would send that file to the model.
+    ("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1"),
+    ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+    ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
+    // Or root could not skip permission prompts.
+    ("IS_SANDBOX", "1"),
+    // A day: gates take long, and so do people.
+    ("MCP_TOOL_TIMEOUT", "86400000"),
+    ("CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS", "86400000"),
+    ("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", "86400000"),
+];
+
+/// Set when we are started from inside another Claude Code, which would make this one its helper.
+const INHERITED: &[&str] = &[
+    "CLAUDECODE",
+    "CLAUDE_CODE_ENTRYPOINT",
+    "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_CODE_CHILD_SESSION",
+];
+
+const READING_TOOLS: &str = "Read,Grep,Glob,Skill,WebFetch,WebSearch";
+/// These wait on a dialog or leave the card's checkout.
+const UNATTENDED_BANS: &str = "AskUserQuestion,EnterPlanMode,ExitPlanMode,EnterWorktree";
+
+pub(super) fn command(
+    claude: &Claude,
+    program: &Path,
+    launch: &Launch,
+) -> Result<Command, disk::Error> {
+    let mut context = launch.context.clone();
+    context.env.remove(INHERITED);
+    claude.login.seed(&launch.home, &context.dir, &mut context.env)?;
+
+    let (settings, plugin) = (launch.scratch.join("settings.json"), launch.scratch.join("plugin"));
+    disk::save_json(&settings, &settings_for(claude, launch))?;
+    disk::save_json(&plugin.join(".claude-plugin/plugin.json"), &json!({ "name": "conveyor" }))?;
+    for (name, text) in SKILLS {
+        disk::replace(&plugin.join(format!("skills/{name}/SKILL.md")), text)?;
+    }
+    let ours = launch.program.to_string_lossy();
+    let server = json!({ "type": "stdio", "command": ours, "args": ["mcp"], "alwaysLoad": true });
+    let servers = json!({ "mcpServers": { "conveyor": server } }).to_string();
+
+    let mut command = context.command(program);
+    command = command.args(["--mcp-config", &servers, "--strict-mcp-config"]);
+    command =
+        command.args([Path::new("--settings"), &settings, Path::new("--plugin-dir"), &plugin]);
+    command = command.args(["--append-system-prompt", &launch.instructions]);
+    command = command.args(claude.model.iter().map(|model| format!("--model={model}")));
+    command = match &launch.resume {
+        // The role may have changed, and the instructions with it.
+        Some(id) => command.args(["--resume", id, "--system-prompt-snapshot", "off"]),
+        None => command.args(["--session-id", &uuid::Uuid::new_v4().to_string()]),
+    };
+    command = command.args(permissions(launch.role, context.confinement.is_some()));
+    Ok(FIXED.iter().fold(command, |command, (name, value)| command.env(name, value)))
+}
+
+/// Plan mode is only a request, so a role that doesn't write has no tool that could. It gets a
+/// shell only where the kernel holds it.
+fn permissions(role: Role, confined: bool) -> Vec<String> {
+    let skip = "--dangerously-skip-permissions".to_owned();
+    match role {
+        Role::Adhoc => vec![skip],
+        _ if role.writes() => vec![skip, format!("--disallowedTools={UNATTENDED_BANS}")],
+        _ if confined => vec![skip, format!("--tools={READING_TOOLS},Bash")],
+        _ => vec![
+            "--permission-mode=dontAsk".to_owned(),
+            format!("--tools={READING_TOOLS}"),
+            format!("--allowedTools={READING_TOOLS},mcp__conveyor"),
+        ],
+    }
+}
+
+fn settings_for(claude: &Claude, launch: &Launch) -> Value {
+    let hook =
+        format!("{} hook", shlex::try_quote(&launch.program.to_string_lossy()).unwrap_or_default());
+    let entry = |event: &&str| {
+        let mut handler = json!({ "type": "command", "command": hook });
+        if *event == hooks::GUARD {
+            handler["onFailure"] = "block".into();
+        }
+        (event.to_string(), json!([{ "hooks": [handler] }]))
+    };
+    let own = claude.login.own_variables();
+    let pin = |name: &&str| {
+        let value = own[name].as_str().or(launch.context.env.get(name)).unwrap_or_default();
+        (name.to_string(), Value::from(value))
+    };
+    let fixed = FIXED.iter().map(|(name, value)| (name.to_string(), Value::from(*value)));
+    json!({
+        "skipDangerousModePermissionPrompt": true,
+        "disableAllHooks": false,
+        "disableDeepLinkRegistration": "disable",
+        "promptSuggestionEnabled": false,
+        "env": PINNED.iter().map(pin).chain(fixed).collect::<Map<_, _>>(),
+        "statusLine": { "type": "command", "command": hook },
+        "hooks": hooks::EVENTS.iter().map(entry).collect::<Map<_, _>>(),
+    })
+}

@@ -1,0 +1,169 @@
+//! Drives a coding agent. Each kind turns its own signs of life into the same few events.
+
+mod claude;
+mod command;
+mod skills;
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use serde_json::Value;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use crate::process::{Context, Paths};
+use crate::protocol::{Failure, Role, Timestamp};
+use crate::terminal::Terminal;
+pub use claude::Claude;
+pub use command::CommandAgent;
+pub use skills::SKILLS;
+
+/// How long an agent has between being asked to stop and being killed.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub trait Harness {
+    /// Whether the agent is known to have our tools, and so can be reminded to use them.
+    fn has_tools(&self) -> bool;
+
+    /// Whether printing shows that it is getting on. A TUI's spinner shows nothing.
+    fn output_is_progress(&self) -> bool;
+
+    /// Finds out, without spending anything, whether it could start. `Ok` describes it.
+    fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>>;
+
+    /// Makes the folders that it needs under `home`, and says what it must be able to reach.
+    fn prepare(&self, _home: &Path) -> Result<Paths, Failure> {
+        Ok(Paths::default())
+    }
+
+    /// Its own settings, which a person's later sessions would run. Relative to the checkout.
+    fn settings_files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Where to put a transcript from elsewhere so that the agent can resume it.
+    fn transcript_path(&self, _home: &Path, _dir: &Path, _conversation: &str) -> Option<PathBuf> {
+        None
+    }
+
+    /// Whether `path` is where it would keep a transcript.
+    fn owns_transcript(&self, _home: &Path, _path: &Path) -> bool {
+        false
+    }
+
+    /// What to print for one of the agent's hooks. `Err` blocks the call.
+    fn answer_hook(&self, _role: Role, _hook: &Value) -> Result<Value, String> {
+        Ok(Value::Null)
+    }
+
+    /// Runs the agent until it exits or is told to stop, and leaves no process behind.
+    fn drive(self: Rc<Self>, launch: Launch, wires: Wires) -> LocalBoxFuture<'static, ()>;
+}
+
+pub struct Launch {
+    pub role: Role,
+    pub context: Context,
+    pub terminal: Rc<Terminal>,
+    /// The role's standing instructions.
+    pub instructions: String,
+    /// The conversation to resume.
+    pub resume: Option<String>,
+    /// A folder for the agent that outlives this process.
+    pub home: PathBuf,
+    /// A folder that the agent can read and not write.
+    pub scratch: PathBuf,
+    /// This binary.
+    pub program: PathBuf,
+    /// How long it has to come up, and to take a message.
+    pub patience: Duration,
+}
+
+#[derive(Debug)]
+pub enum Order {
+    /// Start a turn. Given only between turns.
+    Prompt(String),
+    Hook(Value),
+    /// The agent has fetched the list of our tools.
+    ToolsListed,
+    Stop,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// `prompted` is false for a turn that a person or a background task began.
+    TurnStarted {
+        prompted: bool,
+    },
+    Conversation {
+        id: String,
+        transcript: PathBuf,
+    },
+    Tool {
+        name: String,
+        detail: String,
+    },
+    /// Money spent since the last such event.
+    Cost(f64),
+    TurnEnded(TurnEnd),
+    /// Names of the processes that outlive a turn. Empty once they have ended.
+    Lingering(Vec<String>),
+    /// Names of the processes that were ended along with the agent.
+    Stopped(Vec<String>),
+    Stuck {
+        screen: String,
+    },
+    /// It died, and starting it again could help.
+    Crashed(String),
+}
+
+#[derive(Debug)]
+pub enum TurnEnd {
+    /// `background` names tasks that will start another turn when they finish.
+    Done {
+        reply: String,
+        background: Vec<String>,
+    },
+    /// By a person, at the terminal.
+    Interrupted,
+    Limited {
+        until: Timestamp,
+    },
+    Failed(Failure),
+}
+
+/// The harness's ends of an agent's channels.
+pub struct Wires {
+    orders: UnboundedReceiver<Order>,
+    events: UnboundedSender<Event>,
+}
+
+impl Wires {
+    fn emit(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
+}
+
+/// A running agent.
+pub struct Agent {
+    pub orders: UnboundedSender<Order>,
+    pub events: UnboundedReceiver<Event>,
+}
+
+impl Agent {
+    pub fn start(harness: Rc<dyn Harness>, launch: Launch) -> Self {
+        let ((orders, order_end), (event_end, events)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let wires = Wires { orders: order_end, events: event_end };
+        tokio::task::spawn_local(harness.drive(launch, wires));
+        Self { orders, events }
+    }
+
+    /// Stops it with all its processes, and returns its last events.
+    pub async fn stop(&mut self) -> Vec<Event> {
+        let _ = self.orders.send(Order::Stop);
+        let mut last = Vec::new();
+        while self.events.recv_many(&mut last, 64).await > 0 {}
+        last
+    }
+}

@@ -1,0 +1,188 @@
+//! Carries out what `rules::turn` decides at the end of a turn, and deals with a crash.
+
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::{Conversation, Turn};
+use crate::pod::prompts;
+use crate::pod::tools::{self, Declined};
+use crate::protocol::tools::{CreatePullRequest, ToolName};
+use crate::protocol::{
+    AgentMode, CardStatus, Event, Failure, Place, Role, RunnerMode, Stage, Status,
+};
+use crate::rules::text;
+use crate::rules::turn::{self, Next, Standing, Work};
+
+const RESTARTS: u32 = 3;
+
+impl Conversation {
+    pub(super) async fn conclude_turn(&mut self, error: Option<Failure>) {
+        if error.is_none() {
+            self.session
+                .progress
+                .update(|progress| (progress.turn, progress.owes_ending) = (None, true));
+        }
+        if let Err(failure) = self.follow_up(error).await {
+            self.fail(failure).await;
+        }
+        self.turn = Turn::None;
+    }
+
+    /// For a process that starts with nothing to tell its agent.
+    pub(super) async fn pick_up(&mut self) {
+        let progress = self.session.progress.get().clone();
+        if progress.owes_ending {
+            self.conclude_turn(None).await;
+        } else if self.agent.is_none() && (progress.concluded || progress.published.is_some()) {
+            self.rest(Status::Dormant);
+        } else {
+            self.rest(Status::Idle);
+        }
+    }
+
+    async fn follow_up(&mut self, error: Option<Failure>) -> Result<(), Failure> {
+        let session = self.session.clone();
+        // A pull request that the agent asked for and did not wait for is still under way.
+        drop(session.git_turn.lock().await);
+        if let Some(failure) = session.doomed.send_replace(None) {
+            return Err(failure);
+        }
+        let mut next = turn::after_turn(&self.standing(error.clone()).await?);
+        if next == Next::SkipPlanning {
+            session.outbox.send(Event::PlanningSkipped);
+            session.change_modes(|modes| modes.on_planning_finished());
+            next = Next::Idle;
+        }
+        while let Ok(input) = self.inputs.try_recv() {
+            self.on_input(input).await;
+        }
+        let role = session.role();
+        self.must_open |=
+            role != Role::Chat && session.progress.get().briefed.is_some_and(|was| was != role);
+        if self.must_open || !self.queue.is_empty() {
+            if let Some(failure) = error {
+                session
+                    .chat(&format!("A turn failed, and the next one goes on from it: {failure}"));
+            }
+            next = Next::Idle;
+        }
+        match next {
+            Next::Idle | Next::SkipPlanning => self.rest(Status::Idle),
+            Next::Dormant => self.go_dormant().await,
+            Next::Remind(owed) => {
+                self.reminders += 1;
+                self.say(prompts::reminder(owed));
+                self.save();
+            }
+            Next::Publish => self.publish().await?,
+            Next::Complete => {
+                let (tool, status) = (ToolName::ForceUpdateTaskStatus, CardStatus::Complete);
+                let done =
+                    tools::call(&session, role, tool.as_str(), json!({ "status": status })).await;
+                done.map_err(|refusal| Failure::permanent(Stage::Agent, refusal))?;
+                self.go_dormant().await;
+            }
+            Next::Fail(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    async fn standing(&self, error: Option<Failure>) -> Result<Standing, Failure> {
+        let (session, config) = (&self.session, &self.session.config);
+        let progress = session.progress.get().clone();
+        let role = progress.role.unwrap_or(session.role());
+        let work = match role {
+            Role::Builder | Role::Pack if !progress.concluded => {
+                session.keeper.workspace()?.work(progress.published.as_deref()).await?
+            }
+            _ => Work::None,
+        };
+        let auto = session.modes.get().card_mode() == Some(AgentMode::Auto);
+        let stops_at_plan = session.card().status == Some(CardStatus::Planning)
+            && config.runner == RunnerMode::Plan
+            && config.site.place == Place::Local;
+        Ok(Standing {
+            role,
+            has_tools: config.harness.has_tools(),
+            auto: auto && !stops_at_plan,
+            attended: config.site.place == Place::Pod,
+            concluded: progress.concluded,
+            work,
+            answered: progress.answered,
+            reminders: self.reminders,
+            error,
+        })
+    }
+
+    /// Whether background tasks no longer matter, because the turn has delivered.
+    pub(super) async fn is_handed_over(&self) -> bool {
+        let standing = self.standing(None).await;
+        standing.is_ok_and(|standing| standing.concluded || standing.work == Work::Published)
+    }
+
+    async fn publish(&mut self) -> Result<(), Failure> {
+        // Gates can take an hour, and the turn's work should not wait that long to be safe.
+        self.save();
+        let card = self.session.card();
+        let description = text::head(&card.description, 16 * 1024);
+        let body =
+            format!("{description}\n\nOpened by conveyor-agent when the agent's turn ended.");
+        let title = Some(text::one_line(&card.title, 100)).filter(|title| !title.is_empty());
+        let request = CreatePullRequest {
+            title: self.session.clean(&title.unwrap_or(card.slug + " (untitled)")),
+            body: self.session.clean(body.trim_start()),
+            head: None,
+            base: None,
+        };
+        match tools::open_pull_request(&self.session, request).await {
+            Ok(_) => self.go_dormant().await,
+            Err(Declined::Setback(reason)) => self.say(reason),
+            Err(Declined::Failed(failure)) => return Err(failure),
+            Err(Declined::Refused(refusal)) => {
+                return Err(Failure::permanent(Stage::Agent, refusal));
+            }
+            Err(Declined::NoDiff) => {
+                let reason = "the agent's changes come to nothing against the base";
+                return Err(Failure::transient(Stage::Agent, reason));
+            }
+        }
+        Ok(())
+    }
+
+    async fn go_dormant(&mut self) {
+        self.stop_agent().await;
+        self.session.report_usage_if_any();
+        self.rest(Status::Dormant);
+    }
+
+    /// The session stays up, so that a message can try again.
+    pub(super) async fn fail(&mut self, failure: Failure) {
+        self.session.doomed.send_replace(None);
+        self.abandon_turn().await;
+        self.session.report_usage_if_any();
+        self.queue.retain(|prompt| prompt.push.is_some());
+        (self.halted, self.must_open, self.reminders) = (true, false, 0);
+        self.crashes.reset();
+        self.rest(Status::Failed(failure));
+    }
+
+    pub(super) async fn on_crash(&mut self, reason: String) {
+        tracing::warn!("{}", self.session.clean(&reason));
+        let was_busy = self.turn != Turn::None;
+        self.abandon_turn().await;
+        if self.session.role() == Role::Adhoc {
+            return self.session.finished.notify_one();
+        }
+        if !was_busy {
+            return;
+        }
+        if self.crashes.tries() >= RESTARTS {
+            let reason =
+                format!("the agent crashed {} times; the last time, {reason}", RESTARTS + 1);
+            return self.fail(Failure::transient(Stage::Agent, reason)).await;
+        }
+        self.session.activity("restart", reason.lines().next().unwrap_or_default());
+        self.turn = Turn::Paused(Instant::now() + self.crashes.next(fastrand::f64()));
+        self.save();
+    }
+}

@@ -1,0 +1,127 @@
+//! Keeps the session's JWT and the git token fresh.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use url::Url;
+
+use super::session::Session;
+use crate::process;
+use crate::protocol::calls::{RefreshGitCredential, RefreshToken, ReportGitCredentialFailure};
+use crate::protocol::{Claims, Place, Secret, vars};
+use crate::rules::backoff::Backoff;
+use crate::workspace::{Checkout, CredentialHelper};
+
+/// Git is waiting, so a board that is slow to answer is passed over.
+const ASK_FOR: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct GitCredentials {
+    /// The only origin that gets the token.
+    origin: RefCell<Option<String>>,
+    /// For when the board is away.
+    last: RefCell<Option<Secret>>,
+    reported: Cell<bool>,
+}
+
+impl GitCredentials {
+    /// A push has worked, so the next dead credential is news again.
+    pub fn proved_good(&self) {
+        self.reported.set(false);
+    }
+}
+
+/// Refreshes the JWT halfway through each one's life.
+pub async fn keep_token_fresh(session: Rc<Session>) {
+    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(600));
+    while let Some(expires) = Claims::read(&session.connection.token()).ok().and_then(|c| c.exp) {
+        let left = expires.saturating_mul(1000).saturating_sub(process::now());
+        // The monotonic clock stops while a laptop sleeps, so look at the wall clock now and then.
+        let half = Duration::from_millis(left / 2).min(Duration::from_secs(6 * 3600));
+        tokio::time::sleep(
+            half.max(backoff.next(fastrand::f64()).min(Duration::from_secs(60)) / 4),
+        )
+        .await;
+        match session.connection.call(&RefreshToken {}).await.map(|reply| reply.token) {
+            Ok(Some(token)) if Claims::read(&token).is_ok() => {
+                session.secrets.borrow_mut().add(token.expose());
+                session.progress.update(|progress| progress.token = Some(token.clone()));
+                session.connection.set_token(token);
+                backoff.reset();
+            }
+            Ok(_) => tracing::warn!("the board gave no new token"),
+            Err(refusal) => tracing::warn!("the token was not refreshed: {refusal}"),
+        }
+    }
+}
+
+/// The URL without its password, which becomes the token of last resort.
+pub fn take_password(session: &Session, remote: &str) -> String {
+    let Some(mut url) = Url::parse(remote).ok().filter(|url| url.scheme().starts_with("http"))
+    else {
+        return remote.to_owned();
+    };
+    let token = url.password().or(Some(url.username())).filter(|token| !token.is_empty());
+    if let Some(token) = token {
+        remember(session, Secret::new(token));
+    }
+    let _ = (url.set_username(""), url.set_password(None));
+    url.into()
+}
+
+/// Makes the daemon git's credential helper, in a pod that has a token for an HTTP remote.
+pub async fn install(session: &Session, checkout: &mut Checkout) {
+    let remote = checkout.remote_url().and_then(|url| Url::parse(url).ok());
+    let Some(remote) = remote.filter(|url| url.scheme().starts_with("http")) else { return };
+    session.secrets.borrow_mut().add(remote.password().unwrap_or_default());
+    let config = &session.config;
+    if config.site.place == Place::Local {
+        return;
+    }
+    let given = vars::FORGE_TOKENS.iter().find_map(|name| config.site.env.get(name));
+    if let Some(token) = given.filter(|_| session.credentials.last.borrow().is_none()) {
+        remember(session, Secret::new(token));
+    }
+    let origin = remote.origin().ascii_serialization();
+    session.credentials.origin.replace(Some(origin.clone()));
+    if git_token_for(session, &origin).await.is_some() {
+        let program = config.program.to_string_lossy();
+        let command = format!("{} git-credential", shlex::try_quote(&program).unwrap_or_default());
+        checkout.use_credentials(CredentialHelper { command, socket: session.door.git_address() });
+    }
+}
+
+/// Asks the board every time, so a token is never older than the command that uses it.
+pub async fn git_token_for(session: &Session, origin: &str) -> Option<Secret> {
+    if !is_ours(session, origin) {
+        return None;
+    }
+    if session.connection.is_up() {
+        let asked =
+            tokio::time::timeout(ASK_FOR, session.connection.call(&RefreshGitCredential {}));
+        if let Some(token) = asked.await.ok().and_then(|reply| reply.ok()?.token) {
+            remember(session, token);
+        }
+    }
+    session.credentials.last.borrow().clone()
+}
+
+pub fn report_rejection(session: &Rc<Session>, origin: &str) {
+    if is_ours(session, origin) && !session.credentials.reported.replace(true) {
+        tracing::error!("{origin} rejected the git credential");
+        session.spawn(async |session| {
+            let _ = session.connection.call(&ReportGitCredentialFailure {}).await;
+        });
+    }
+}
+
+fn is_ours(session: &Session, origin: &str) -> bool {
+    let asked = Url::parse(origin).map(|url| url.origin().ascii_serialization());
+    asked.is_ok_and(|asked| session.credentials.origin.borrow().as_ref() == Some(&asked))
+}
+
+fn remember(session: &Session, token: Secret) {
+    session.secrets.borrow_mut().add(token.expose());
+    session.credentials.last.replace(Some(token));
+}

@@ -1,0 +1,70 @@
+//! A session's way to the workspace. The main process keeps it, and a child asks the main process.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::credentials;
+use super::custodian::{self, Custodian};
+use super::lifeline::{Answer, Ask, Lifeline};
+use super::session::Session;
+use crate::protocol::{Failure, Stage};
+use crate::workspace::{Checkout, Lock, Workspace};
+
+#[derive(Default)]
+pub struct Keeper {
+    pub lifeline: Option<Lifeline>,
+    pub custodian: Custodian,
+    held: RefCell<Option<(Rc<Workspace>, Lock)>>,
+}
+
+impl Keeper {
+    pub fn new(lifeline: Option<Lifeline>) -> Self {
+        Self { lifeline, ..Self::default() }
+    }
+
+    pub fn workspace(&self) -> Result<Rc<Workspace>, Failure> {
+        let held = self.held.borrow().as_ref().map(|(workspace, _)| workspace.clone());
+        held.ok_or_else(|| Failure::transient(Stage::Workspace, "this session has no repository"))
+    }
+
+    pub fn hold(&self, workspace: Workspace) -> Result<Rc<Workspace>, Failure> {
+        let lock = workspace.checkout().join()?;
+        let workspace = Rc::new(workspace);
+        self.held.replace(Some((workspace.clone(), lock)));
+        Ok(workspace)
+    }
+}
+
+fn parent(session: &Session) -> Option<&Lifeline> {
+    session.keeper.lifeline.as_ref().filter(|_| session.config.is_child())
+}
+
+/// Waits until the card's branch is checked out and, if asked, until `setup` has run.
+pub async fn prepare(session: &Rc<Session>, with_setup: bool) -> Answer {
+    let Some(parent) = parent(session) else {
+        return custodian::prepare(session, None, with_setup).await;
+    };
+    let gone = || Failure::transient(Stage::Pod, "the pod's main process has gone");
+    let notes = parent.ask(Ask::Prepare { with_setup }).await.ok_or_else(gone)??;
+    if session.keeper.workspace().is_err() {
+        let mut checkout = Checkout::open(session.config.site.clone()).await?;
+        credentials::install(session, &mut checkout).await;
+        let pin = checkout.record()?.ok_or_else(gone)?.pin;
+        session.keeper.hold(Workspace::new(checkout, pin)?)?;
+    }
+    Ok(notes)
+}
+
+/// Takes a snapshot. A child whose parent has gone takes it itself.
+pub async fn save(session: &Rc<Session>) -> Result<(), Failure> {
+    let published = session.progress.get().published.clone();
+    if let Some(parent) = parent(session) {
+        if !session.role().writes() {
+            return Ok(());
+        }
+        if let Some(answer) = parent.ask(Ask::Save { published: published.clone() }).await {
+            return answer.map(drop);
+        }
+    }
+    custodian::save(session, published).await
+}

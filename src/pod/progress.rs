@@ -1,0 +1,70 @@
+//! How far a session has got, kept on disk so that a restarted process goes on from there.
+
+use std::cell::{Ref, RefCell};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk;
+use crate::protocol::{Role, Secret};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The latest token, which outlives the one in the environment.
+    pub token: Option<Secret>,
+    pub role: Option<Role>,
+    /// The role for which the agent has been given the card.
+    pub briefed: Option<Role>,
+    pub conversation: Option<Transcript>,
+    /// The turn that has begun and not ended.
+    pub turn: Option<Prompt>,
+    /// A turn has ended, and what follows from it has not been done.
+    pub owes_ending: bool,
+    /// The plan is finished, the verdict given, or the card complete or blocked.
+    pub concluded: bool,
+    pub answered: bool,
+    /// The head of the card's pull request.
+    pub published: Option<String>,
+    pub cost_usd: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transcript {
+    pub id: String,
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prompt {
+    pub text: String,
+    /// The push that brought it.
+    pub push: Option<String>,
+}
+
+pub struct ProgressFile {
+    path: PathBuf,
+    current: RefCell<Progress>,
+}
+
+impl ProgressFile {
+    pub fn open(path: PathBuf) -> Result<Self, disk::Error> {
+        Ok(Self { current: RefCell::new(disk::load_json(&path)?.unwrap_or_default()), path })
+    }
+
+    pub fn get(&self) -> Ref<'_, Progress> {
+        self.current.borrow()
+    }
+
+    /// A failed write is logged and the work goes on: only a restart would notice.
+    pub fn update(&self, change: impl FnOnce(&mut Progress)) {
+        let mut progress = self.current.borrow_mut();
+        let before = progress.clone();
+        change(&mut progress);
+        if *progress != before
+            && let Err(error) = disk::save_json(&self.path, &*progress)
+        {
+            tracing::error!("{error}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What the daemon says to an agent. The rules are held by the tools; this only tells of them.
+
+use crate::protocol::{Card, Role};
+use crate::rules::turn::Owed;
+use crate::workspace::Pin;
+
+pub const GO_ON: &str = "Your session was interrupted and has been resumed. Your files are as you \
+    left them, but a command that was running has stopped. Read the card and its chat again, check \
+    where you were, and go on.";
+
+pub fn instructions(role: Role) -> String {
+    let duty = match role {
+        Role::Planner => {
+            "You are its planner, and can't change files. Follow the conveyor-plan skill, \
+             and end with finish_planning."
+        }
+        Role::Builder => {
+            "You are its builder. Follow the conveyor-build skill, and end with create_pull_request, \
+             force_update_task_status or report_blocked."
+        }
+        Role::Pack => {
+            "You build its children in order, on its branch, with a commit for each. Read them with \
+             list_subtasks, follow the conveyor-build skill, and end with one create_pull_request."
+        }
+        Role::Review => {
+            "You review its pull request, in a read-only checkout of your own. Read the diff against \
+             the base, judge it by the card and the repository's conventions, and end with \
+             submit_review. Request changes only for what you can point to."
+        }
+        Role::Chat => {
+            "You are in a conversation about it. You may change files, hand them over with \
+             upload_attachment, and open a pull request if you are asked to."
+        }
+        Role::Adhoc | Role::Shell => {
+            "A person is at this terminal. Other sessions may be using the same checkout, so stay \
+             on its branch."
+        }
+    };
+    format!(
+        "You are working on a Conveyor card: a task with a plan and a chat, which the `conveyor` \
+         tools read and change. {duty}"
+    )
+}
+
+/// The first prompt. `asides` are notes on the workspace and earlier messages.
+pub fn brief(role: Role, card: &Card, pin: &Pin, asides: &[String]) -> String {
+    let ask = match role {
+        Role::Planner => "Plan this card.",
+        Role::Builder | Role::Pack => "Build this card.",
+        Role::Review => "Review this card's pull request.",
+        Role::Chat | Role::Adhoc | Role::Shell => "This card opens a conversation.",
+    };
+    let mut parts = vec![ask.to_owned(), format!("# {}", card.title), card.description.clone()];
+    parts.extend(
+        card.plan.iter().filter(|_| card.has_plan()).map(|plan| format!("## Plan\n\n{plan}")),
+    );
+    if !card.children.is_empty() {
+        let titles: Vec<_> =
+            card.children.iter().map(|c| format!("- {} ({})", c.title, c.slug)).collect();
+        parts.push(format!("## Subtasks\n\n{}", titles.join("\n")));
+    }
+    if !card.tags.is_empty() {
+        parts.push(format!("Tags: {}", card.tags.join(", ")));
+    }
+    parts.push(format!("Branch: {}. Base: {}, at {}.", pin.branch, pin.base, pin.base_ref));
+    parts.extend_from_slice(asides);
+    parts.retain(|part| !part.trim().is_empty());
+    parts.join("\n\n")
+}
+
+pub fn earlier_message(text: &str) -> String {
+    format!("An earlier message on this card:\n{text}")
+}
+
+pub fn message(text: &str, source: Option<&str>) -> String {
+    match source.filter(|source| *source != "user") {
+        Some(source) => format!("From {source}:\n{text}"),
+        None => text.to_owned(),
+    }
+}
+
+/// The result of a tool call that an earlier process made.
+pub fn late_result(reply: &crate::protocol::local::Reply) -> String {
+    match reply {
+        Ok(result) => format!("The answer to your earlier question or call:\n{result}"),
+        Err(refusal) => format!("Your earlier call failed: {refusal}"),
+    }
+}
+
+pub fn reminder(owed: Owed) -> &'static str {
+    match owed {
+        Owed::Plan => {
+            "Planning is not finished, and no one reads this terminal. Save the plan with update_task, \
+             set the size and risk with update_task_properties, and call finish_planning. \
+             If you need a person, call ask_user."
+        }
+        Owed::PullRequest => {
+            "The workspace has changes that no pull request holds. If the work is done, call \
+             create_pull_request. If you can't go on, call report_blocked."
+        }
+        Owed::ChangeOrAnswer => {
+            "The card is not finished: git shows no change. Make the change and call \
+             create_pull_request. If it needs no code, post the answer with post_to_chat and call \
+             force_update_task_status with Complete. If you can't go on, call report_blocked."
+        }
+        Owed::Verdict => "The review has no verdict yet. Give one with submit_review.",
+    }
+}

@@ -1,0 +1,110 @@
+//! Ends a session in an order that loses nothing, within a supervisor's 30 seconds of grace.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout_at};
+
+use super::children::ChildSessionSource;
+use super::session::Session;
+use super::{Exit, keeper, transcript};
+use crate::connection::Method;
+use crate::protocol::Status;
+use crate::protocol::api::files;
+use crate::rules::lifecycle::Phase;
+use crate::{process, rules::text};
+
+const MAIN_BUDGET: Duration = Duration::from_secs(24);
+/// Less than its parent waits for it.
+const CHILD_BUDGET: Duration = Duration::from_secs(11);
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub enum Reason {
+    Timer(Phase),
+    Stopped,
+    /// The shell or the TUI was closed.
+    Finished,
+    Signal,
+    /// The parent has gone.
+    Orphaned,
+    NeverConnected,
+    Hopeless(String),
+}
+
+pub async fn run(
+    session: &Rc<Session>,
+    reason: Reason,
+    work: Option<JoinHandle<()>>,
+    sources: &[Box<dyn ChildSessionSource>],
+) -> Exit {
+    match &reason {
+        Reason::Hopeless(why) => tracing::error!("{why}"),
+        Reason::NeverConnected => tracing::error!("the board was never reached; check its address"),
+        Reason::Timer(phase) => tracing::info!(timer = ?phase, "shutting down"),
+        other => tracing::info!(reason = ?other, "shutting down"),
+    }
+    let is_child = session.config.is_child();
+    let deadline = Instant::now() + if is_child { CHILD_BUDGET } else { MAIN_BUDGET };
+    session.closing.send_replace(true);
+    let children = join_all(sources.iter().map(|source| source.ended()));
+    let _ = timeout_at(deadline, async { tokio::join!(children, join_all(work)) }).await;
+
+    let (saved, _) = tokio::join!(
+        timeout_at(deadline, keeper::save(session)),
+        timeout_at(deadline.min(Instant::now() + 2 * LAST_WORDS), store_files(session)),
+    );
+    // A child's parent goes on trying.
+    let saved = matches!(saved, Ok(Ok(()))) || is_child;
+    if let Some(review) = session.review.get() {
+        let _ = timeout_at(deadline, review.remove()).await;
+    }
+    let left = process::stop_descendants(Duration::from_secs(1)).await;
+    if !left.is_empty() {
+        tracing::info!("ended what was still running: {}", text::some_of(&left));
+    }
+    if let Some(workspace) = session.keeper.workspace().ok().filter(|_| !is_child) {
+        let _ = workspace.checkout().set_tenant(false);
+    }
+
+    let for_good = saved && matches!(reason, Reason::Timer(_) | Reason::Stopped | Reason::Finished);
+    let told = tell_board(session, for_good).await;
+    if for_good && told && session.welcome.borrow().stores_files {
+        let _ = std::fs::remove_dir_all(session.config.session_dir());
+    }
+    match reason {
+        Reason::Hopeless(_) => Exit::Hopeless,
+        Reason::NeverConnected => Exit::Restart,
+        // Its parent either sent the signal, or should start it again.
+        Reason::Signal if is_child => Exit::Restart,
+        Reason::Timer(_) if !told => Exit::Restart,
+        _ if !saved => Exit::Restart,
+        _ => Exit::Done,
+    }
+}
+
+async fn store_files(session: &Session) {
+    while let Some(frame) = session.terminal.take_frame() {
+        session.connection.send_frame(&frame).await;
+    }
+    transcript::upload(session).await;
+    let scrollback = session.terminal.scrollback();
+    if session.welcome.borrow().stores_files && session.connection.is_up() && !scrollback.is_empty()
+    {
+        let http = session.connection.http();
+        if let Err(refusal) = http.send(Method::PUT, files::TERMINAL, &[], scrollback).await {
+            tracing::warn!("the scrollback was not stored: {refusal}");
+        }
+    }
+}
+
+/// Says whether the board has everything but, at worst, this last status.
+async fn tell_board(session: &Session, for_good: bool) -> bool {
+    let had_all = session.outbox.is_drained();
+    session.report_usage_if_any();
+    session.set_status(if for_good { Status::Ended } else { Status::Interrupted });
+    let patience = if session.connection.is_up() { LAST_WORDS } else { Duration::ZERO };
+    session.outbox.flush(patience).await || had_all
+}

@@ -1,0 +1,163 @@
+//! A tool call's way through the pod: its work on git and files here, then the board's on the card.
+
+mod attachment;
+mod pull_request;
+
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::session::Session;
+use super::{conversation, keeper};
+use crate::process;
+use crate::protocol::calls::{self, CallTool, Seen};
+use crate::protocol::local::Reply;
+use crate::protocol::tools::{ForceUpdateTaskStatus, PublishReviewGuide, Tool, UpdateTask};
+use crate::protocol::{CardStatus, Failure, Refusal, Role, Status};
+use crate::rules::turn::Work;
+use crate::rules::{self, rights, text};
+pub use pull_request::{Declined, open as open_pull_request};
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self::internal(failure)
+    }
+}
+
+/// `role` is the one that the calling agent process was started with.
+pub async fn call(session: &Rc<Session>, role: Role, name: &str, mut arguments: Value) -> Reply {
+    session.secrets.borrow().mask_json(&mut arguments);
+    let tool = rights::admit(role, name, arguments)?;
+    let seen = match &tool {
+        Tool::GetConnectionContext(_) => return Ok(context(session, role)),
+        Tool::CreatePullRequest(request) => {
+            return pull_request::open(session, request.clone()).await.map_err(Refusal::from);
+        }
+        Tool::UploadAttachment(upload) => Some(attachment::upload(session, &upload.path).await?),
+        Tool::UpdateTask(update) => check_update(session, role, update).await?,
+        Tool::ForceUpdateTaskStatus(ForceUpdateTaskStatus { status }) => {
+            Some(check_status(session, *status).await?)
+        }
+        Tool::PublishReviewGuide(guide) => Some(check_guide(session, guide).await?),
+        Tool::SubmitReview(_) => {
+            session.review.get().map(|review| Seen::Commit { head: review.head.clone() })
+        }
+        Tool::FinishPlanning(_) => {
+            conversation::check_file_modes(session);
+            None
+        }
+        Tool::ReportBlocked(_) => {
+            // A failed save is in chat already, and the question should still be asked.
+            let _ = keeper::save(session).await;
+            None
+        }
+        _ => None,
+    };
+    let completes = seen == Some(Seen::NoDiff);
+    let result = ask_board(session, &tool, seen).await?;
+    take_note(session, role, &tool, completes || result["blocked"] == true);
+    Ok(result)
+}
+
+fn context(session: &Session, role: Role) -> Value {
+    let (config, workspace) = (&session.config, session.keeper.workspace().ok());
+    let pin = workspace.as_ref().map(|workspace| &workspace.pin);
+    json!({
+        "context": "pod",
+        "checkout": config.site.place,
+        "taskId": config.task_id,
+        "sessionId": config.session_id,
+        "role": role,
+        "branch": pin.map(|pin| &pin.branch),
+        "baseBranch": pin.map(|pin| &pin.base),
+        "gates": pin.map(|pin| &pin.project.gates),
+    })
+}
+
+/// Sends the call under one id however often the link drops, and waits for a result that is pending.
+async fn ask_board(session: &Session, tool: &Tool, seen: Option<Seen>) -> Reply {
+    let request_id = process::unique();
+    let (name, arguments) = (tool.name().as_str().to_owned(), tool.arguments());
+    let (sender, pushed) = oneshot::channel();
+    session.awaited.borrow_mut().retain(|_, waiter| !waiter.is_closed());
+    session.awaited.borrow_mut().insert(request_id.clone(), sender);
+    // So that chat shows things in the order in which they happened.
+    session.outbox.flush(session.config.call_timeout).await;
+    let result = session.connection.call(&CallTool { request_id, name, arguments, seen }).await?;
+    if !calls::is_pending(&result) {
+        return Ok(result);
+    }
+    if let Tool::AskUser(ask) = tool {
+        session.set_status(Status::WaitingForPerson { question: ask.question.clone() });
+    }
+    pushed.await.map_err(Refusal::unreachable)?
+}
+
+/// Keeps the session's own picture in step with what the board has accepted.
+fn take_note(session: &Session, role: Role, tool: &Tool, concludes: bool) {
+    let concludes = concludes
+        || matches!(tool, Tool::FinishPlanning(_) | Tool::SubmitReview(_) | Tool::ReportBlocked(_));
+    let answers = role.writes() && matches!(tool, Tool::PostToChat(_) | Tool::UploadAttachment(_));
+    session.progress.update(|progress| {
+        progress.concluded |= concludes;
+        progress.answered |= answers;
+    });
+    match tool {
+        Tool::FinishPlanning(_) => session.change_modes(|modes| modes.on_planning_finished()),
+        Tool::UpdateTask(update) if is_own_card(session, update) => {
+            let mut card = session.card();
+            card.title = update.title.clone().unwrap_or(card.title);
+            card.description = update.description.clone().unwrap_or(card.description);
+            card.plan = update.plan.clone().or(card.plan);
+            session.welcome.borrow_mut().card = Some(card);
+        }
+        _ => {}
+    }
+}
+
+fn is_own_card(session: &Session, update: &UpdateTask) -> bool {
+    let own = [session.config.task_id.clone(), session.card().slug];
+    update.task_id.as_deref().is_none_or(|name| own.iter().any(|own| own == rules::card::key(name)))
+}
+
+async fn check_update(
+    session: &Session,
+    role: Role,
+    update: &UpdateTask,
+) -> Result<Option<Seen>, Refusal> {
+    if let Some(branch) = &update.github_branch {
+        pull_request::check_named("branch", branch, &session.keeper.workspace()?.pin.branch)?;
+    }
+    match update.status.filter(|_| is_own_card(session, update)) {
+        Some(status) if Some(status) == session.card().status => Ok(None),
+        Some(_) if !role.writes() => Err(Refusal::forbidden(rules::card::PLANNERS_SET_NO_STATUS)),
+        Some(status) => check_status(session, status).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+async fn check_status(session: &Session, status: CardStatus) -> Result<Seen, Refusal> {
+    rules::card::check_status_request(status)?;
+    let published = session.progress.get().published.clone();
+    let work = session.keeper.workspace()?.work(published.as_deref()).await?;
+    rules::card::check_complete(work != Work::None, session.progress.get().answered)?;
+    Ok(Seen::NoDiff)
+}
+
+async fn check_guide(session: &Session, guide: &PublishReviewGuide) -> Result<Seen, Refusal> {
+    let head = session.progress.get().published.clone().ok_or_else(|| {
+        Refusal::conflict("there is no pull request to guide a reader through; open it first")
+    })?;
+    let changed = session.keeper.workspace()?.changed_files(&head).await?;
+    let named = guide.sections.iter().flat_map(|section| &section.files);
+    let strangers: Vec<_> = named.filter(|file| !changed.contains(file)).collect();
+    if strangers.is_empty() {
+        return Ok(Seen::Commit { head });
+    }
+    Err(Refusal::invalid(format!(
+        "the pull request does not change {}; it changes {}",
+        text::some_of(&strangers),
+        text::some_of(&changed)
+    )))
+}

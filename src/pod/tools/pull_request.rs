@@ -1,0 +1,120 @@
+//! `create_pull_request`, for the agent that calls it and for the daemon that finishes for one.
+
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use crate::pod::session::Session;
+use crate::protocol::calls::Seen;
+use crate::protocol::tools::{CreatePullRequest, Tool};
+use crate::protocol::{Failure, Refusal, Stage, limits};
+use crate::rules::text;
+use crate::rules::turn::Setbacks;
+use crate::workspace::PublishError;
+
+pub enum Declined {
+    /// The call itself was wrong, and nothing was done.
+    Refused(Refusal),
+    NoDiff,
+    /// What to mend before the next try.
+    Setback(String),
+    Failed(Failure),
+}
+
+impl From<Declined> for Refusal {
+    fn from(declined: Declined) -> Self {
+        match declined {
+            Declined::Refused(refusal) => refusal,
+            Declined::NoDiff => Self::conflict(
+                "there is no change against the base, so there is no pull request to open. If the \
+                 card needs no code, post the answer and call force_update_task_status with Complete",
+            ),
+            Declined::Setback(reason) => {
+                Self::conflict(format!("{reason}\nThen call create_pull_request again."))
+            }
+            Declined::Failed(Failure { stage, reason, .. }) => Self::conflict(format!(
+                "{reason}\n\nThe run has failed at {stage}, and its work is saved. End your turn."
+            )),
+        }
+    }
+}
+
+pub fn check_named(what: &str, given: &str, own: &str) -> Result<(), Refusal> {
+    if given == own {
+        return Ok(());
+    }
+    Err(Refusal::forbidden(format!("this card's {what} is {own}, not {given:?}; leave it out")))
+}
+
+pub async fn open(session: &Rc<Session>, request: CreatePullRequest) -> Result<Value, Declined> {
+    let _only = session.git_turn.lock().await;
+    if let Some(failure) = session.doomed.borrow().clone() {
+        return Err(Declined::Failed(failure));
+    }
+    let result = publish_and_record(session, request).await;
+    if let Err(Declined::Failed(failure)) = &result {
+        session.doomed.send_replace(Some(failure.clone()));
+    }
+    result
+}
+
+async fn publish_and_record(
+    session: &Session,
+    request: CreatePullRequest,
+) -> Result<Value, Declined> {
+    let workspace = session.keeper.workspace().map_err(Declined::Failed)?;
+    let request =
+        complete(request, &workspace.pin.branch, &workspace.pin.base).map_err(Declined::Refused)?;
+    let published = session.progress.get().published.clone();
+    let announce = |name: &str, detail: &str| session.activity(name, detail);
+    let publication = match workspace.publish(&request.title, published.as_deref(), announce).await
+    {
+        Ok(publication) => publication,
+        Err(PublishError::NoDiff) => return Err(Declined::NoDiff),
+        Err(PublishError::Fatal(failure)) => return Err(Declined::Failed(failure)),
+        Err(PublishError::Setback(stage, reason)) => {
+            let left = session.setbacks.borrow_mut().record(stage);
+            session.activity("setback", reason.lines().next().unwrap_or_default());
+            return Err(match left {
+                0 => Declined::Failed(Failure::permanent(stage, reason)),
+                _ => Declined::Setback(format!("{reason}\n\nFix the cause. Tries left: {left}.")),
+            });
+        }
+    };
+    session.setbacks.replace(Setbacks::default());
+    session.credentials.proved_good();
+    session.mention_withheld(&publication.withheld);
+
+    let seen = Seen::Pushed { head: publication.head.clone(), forge: workspace.pin.forge };
+    let recorded = super::ask_board(session, &Tool::CreatePullRequest(request), Some(seen)).await;
+    let mut result = recorded.map_err(|refusal| {
+        let reason =
+            format!("the branch is pushed, but the pull request was not opened: {refusal}");
+        Declined::Failed(Failure { stage: Stage::Board, reason, retryable: refusal.is_transient() })
+    })?;
+    session.progress.update(|progress| progress.published = Some(publication.head.clone()));
+    if let Some(fields) = result.as_object_mut() {
+        fields.insert("head".to_owned(), publication.head.into());
+        fields.entry("ci").or_insert("unknown".into());
+        if !publication.withheld.is_empty() {
+            fields.insert("notCommitted".to_owned(), publication.withheld.into());
+        }
+    }
+    Ok(result)
+}
+
+/// Checks the request, and fills in the only head and base that it may have.
+fn complete(
+    request: CreatePullRequest,
+    branch: &str,
+    base: &str,
+) -> Result<CreatePullRequest, Refusal> {
+    check_named("branch", request.head.as_deref().unwrap_or(branch), branch)?;
+    check_named("base", request.base.as_deref().unwrap_or(base), base)?;
+    limits::check_text("the pull request's body", &request.body)?;
+    let title = text::one_line(&request.title, limits::TITLE_CHARS);
+    if title.is_empty() {
+        return Err(Refusal::invalid("a pull request needs a title"));
+    }
+    Ok(CreatePullRequest { title, head: Some(branch.into()), base: Some(base.into()), ..request })
+}

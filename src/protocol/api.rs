@@ -1,0 +1,159 @@
+//! What a person's commands ask of the board: `POST /api/NAME`, or a direct call when embedded.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::calls::Empty;
+use super::{
+    AgentMode, Attachment, Card, ChatLine, Event, Role, RunnerMode, Secret, Status, Tag, Timestamp,
+    Until,
+};
+
+/// Routes for what is too large for the socket. A session's own JWT opens them.
+pub mod files {
+    /// `PUT` stores an upload under the id that follows.
+    pub const UPLOAD: &str = "/session/uploads";
+    /// `GET` reads the transcript. `PUT ?conversation=ID&offset=N` replaces it from `N` on.
+    pub const TRANSCRIPT: &str = "/session/transcript";
+    /// `PUT` stores the scrollback.
+    pub const TERMINAL: &str = "/session/terminal";
+    /// `GET`, with a project token, reads the attachment whose id follows.
+    pub const ATTACHMENT: &str = "/attachments";
+}
+
+pub trait Request: Serialize + DeserializeOwned {
+    const NAME: &str;
+    type Reply: Serialize + DeserializeOwned;
+}
+
+macro_rules! requests {
+    ($($(#[$doc:meta])* $name:literal: $request:ident { $($fields:tt)* } -> $reply:ty,)+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $request { $($fields)* }
+
+        impl Request for $request {
+            const NAME: &str = $name;
+            type Reply = $reply;
+        }
+    )+};
+}
+
+requests! {
+    "newCard": NewCard {
+        /// Its first line is the title.
+        pub text: String,
+        pub plan: Option<String>,
+        pub mode: Option<AgentMode>,
+        pub parent: Option<String>,
+        pub after: Vec<String>,
+        pub tags: Vec<String>,
+        pub labels: Vec<String>,
+        /// Branches that exist, so that the card gets one of its own.
+        pub taken_branches: Vec<String>,
+    } -> CardView,
+    "listCards": ListCards {} -> Vec<CardView>,
+    "showCard": ShowCard { pub card: String } -> CardView,
+    /// Answers the card's open question, or else queues a message for its agent.
+    "say": Say { pub card: String, pub text: String } -> CardView,
+    /// The Build button.
+    "build": Build { pub card: String } -> CardView,
+    "cancel": Cancel { pub card: String } -> CardView,
+    /// Takes the card's lease and makes the session of a pod's main process.
+    "claim": Claim {
+        pub card: String,
+        pub mode: Option<AgentMode>,
+        pub runner: Option<RunnerMode>,
+        pub base: Option<String>,
+        pub until: Option<Until>,
+        /// Where it runs, for the chat.
+        pub place: String,
+        /// No one will answer a question.
+        pub unattended: bool,
+        pub holder: Option<ProcessId>,
+    } -> Lease,
+    /// Ends the lease's sessions, and reopens the card if its work is unfinished.
+    "release": Release {
+        pub session: String,
+        pub note: Option<String>,
+        /// The person's word that the card is done.
+        pub complete: bool,
+    } -> Empty,
+    /// News of a lease. With `wait`, it waits for some, for 20 seconds at most.
+    "follow": Follow { pub session: String, pub after: i64, pub wait: bool } -> News,
+    "setTag": SetTag {
+        pub name: String,
+        pub overview: Option<String>,
+        pub files: Option<Vec<String>>,
+    } -> Tag,
+    "listTags": ListTags {} -> Vec<Tag>,
+}
+
+/// One process for all time: a pid alone is reused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessId {
+    /// The boot and the pid namespace in which `pid` means something.
+    pub realm: String,
+    pub pid: i32,
+    pub started: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lease {
+    pub card: Card,
+    pub session_id: String,
+    pub token: Secret,
+    pub mode: RunnerMode,
+    /// Where to start following.
+    pub cursor: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CardView {
+    #[serde(flatten)]
+    pub card: Card,
+    pub chat: Vec<ChatLine>,
+    pub attachments: Vec<Attachment>,
+    pub sessions: Vec<SessionView>,
+    pub cost_usd: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionView {
+    pub id: String,
+    pub role: Role,
+    pub live: bool,
+    #[serde(rename = "state")]
+    pub status: Status,
+    pub cost_usd: Option<f64>,
+    /// Whether a message or an order has yet to be taken.
+    pub has_mail: bool,
+}
+
+impl SessionView {
+    /// None if no agent has told its cost.
+    pub fn total_cost(sessions: &[Self]) -> Option<f64> {
+        sessions.iter().filter_map(|session| session.cost_usd).reduce(|sum, cost| sum + cost)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct News {
+    pub entries: Vec<Entry>,
+    /// Whether later entries were left for the next request.
+    pub more: bool,
+    /// The lease's sessions as they are now.
+    pub sessions: Vec<SessionView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub cursor: i64,
+    pub at: Timestamp,
+    pub author: String,
+    pub event: Event,
+}

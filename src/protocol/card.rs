@@ -1,0 +1,116 @@
+//! A card and what hangs on it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{AgentMode, CardStatus, Risk, Verdict, or_default};
+
+/// Milliseconds since the Unix epoch.
+pub type Timestamp = u64;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Card {
+    #[serde(deserialize_with = "or_default")]
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub slug: String,
+    #[serde(deserialize_with = "or_default")]
+    pub title: String,
+    #[serde(deserialize_with = "or_default")]
+    pub description: String,
+    pub plan: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub status: Option<CardStatus>,
+    #[serde(deserialize_with = "or_default")]
+    pub agent_mode: Option<AgentMode>,
+    pub branch: Option<String>,
+    pub base_branch: Option<String>,
+    pub parent_task_id: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub children: Vec<CardSummary>,
+    /// Ids of the cards that must land before this one.
+    #[serde(deserialize_with = "or_default")]
+    pub after: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub story_points: Option<u32>,
+    #[serde(deserialize_with = "or_default")]
+    pub risk: Option<Risk>,
+    #[serde(deserialize_with = "or_default")]
+    pub tags: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub labels: Vec<String>,
+    /// What a person must answer before the work can go on.
+    #[serde(deserialize_with = "or_default")]
+    pub question: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub pull_request: Option<PullRequest>,
+}
+
+impl Card {
+    pub fn has_plan(&self) -> bool {
+        self.plan.as_deref().is_some_and(|plan| !plan.trim().is_empty())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CardSummary {
+    pub id: String,
+    pub slug: String,
+    pub title: String,
+    pub status: Option<CardStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PullRequest {
+    /// None when the branch was pushed to a forge that we do not speak.
+    pub number: Option<u64>,
+    pub url: Option<String>,
+    pub title: String,
+    pub body: String,
+    /// The commit that the remote was seen to hold.
+    pub head: String,
+    pub guide: Option<Guide>,
+    pub review: Option<Review>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guide {
+    pub overview: String,
+    pub sections: Vec<super::tools::GuideSection>,
+    /// Set by the first push after the guide was written.
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Review {
+    pub verdict: Verdict,
+    pub body: String,
+    /// The commit that the reviewer had checked out.
+    pub head: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChatLine {
+    pub id: i64,
+    pub at: Timestamp,
+    /// `user`, `system`, or the role of the session that wrote it.
+    pub author: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub name: String,
+    pub bytes: u64,
+    /// The route on the board that serves it.
+    pub url: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tag {
+    pub name: String,
+    pub overview: String,
+    pub files: Vec<String>,
+}

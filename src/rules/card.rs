@@ -1,0 +1,165 @@
+//! When a card may be claimed, and how a session may change it.
+
+use crate::protocol::{AgentMode, Card, CardStatus, Refusal, Risk, RunnerMode, Until, limits};
+
+/// The pod that a card needs next.
+pub fn route(card: &Card, until: Option<Until>) -> RunnerMode {
+    match card.agent_mode {
+        Some(AgentMode::Discovery | AgentMode::Chat) => RunnerMode::Plan,
+        _ if until == Some(Until::Plan) => RunnerMode::Plan,
+        Some(AgentMode::Auto) if !card.has_plan() && card.pull_request.is_none() => {
+            RunnerMode::Plan
+        }
+        _ => RunnerMode::Task,
+    }
+}
+
+/// The status that a claim moves the card to.
+pub fn claimed_status(card: &Card, until: Option<Until>) -> CardStatus {
+    if card.agent_mode == Some(AgentMode::Discovery) || until == Some(Until::Plan) {
+        CardStatus::Planning
+    } else {
+        CardStatus::InProgress
+    }
+}
+
+/// `holder` is where the card's live lease runs; `parent` comes with whether it is leased.
+pub fn check_claim(
+    card: &Card,
+    holder: Option<&str>,
+    parent: Option<(&Card, bool)>,
+) -> Result<(), Refusal> {
+    let slug = &card.slug;
+    if let Some(place) = holder {
+        return Err(Refusal::conflict(format!(
+            "{slug} is already running {place}; wait for that run, or stop it"
+        )));
+    }
+    check_unfinished(card)?;
+    match parent {
+        Some((parent, leased))
+            if leased
+                || matches!(parent.status, Some(CardStatus::InProgress | CardStatus::ReviewPr)) =>
+        {
+            Err(Refusal::conflict(format!(
+                "{slug} belongs to {}, which is being worked on; let its parent finish",
+                parent.slug
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn check_unfinished(card: &Card) -> Result<(), Refusal> {
+    use CardStatus::*;
+    match card.status {
+        Some(status @ (Complete | Cancelled | ReviewDev | ReviewLive)) => Err(Refusal::conflict(
+            format!("{} is already {status}; further work needs a new card", card.slug),
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub fn check_plan_is_whole(card: &Card) -> Result<(), Refusal> {
+    let gaps = [
+        (card.title.trim().is_empty(), "a title (update_task)"),
+        (!card.has_plan(), "a plan (update_task)"),
+        (card.story_points.is_none(), "a size (update_task_properties: storyPoints)"),
+        (card.risk.is_none(), "a risk (update_task_properties: risk)"),
+    ];
+    let missing: Vec<_> = gaps.iter().filter(|(gap, _)| *gap).map(|(_, what)| *what).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Refusal::conflict(format!("planning can't end yet: the card needs {}", missing.join(", "))))
+}
+
+pub fn check_risk(current: Option<Risk>, wanted: Risk) -> Result<(), Refusal> {
+    if current == Some(Risk::Critical) && wanted != Risk::Critical {
+        return Err(Refusal::forbidden(
+            "only a person can lower a critical risk; say in chat why you would",
+        ));
+    }
+    Ok(())
+}
+
+pub const PLANNERS_SET_NO_STATUS: &str = "a planner sets no status; call finish_planning";
+
+/// A session names no status but `Complete`. Every other follows from what it does.
+pub fn check_status_request(wanted: CardStatus) -> Result<(), Refusal> {
+    let instead = match wanted {
+        CardStatus::Complete => return Ok(()),
+        CardStatus::ReviewPr => "call create_pull_request",
+        CardStatus::Open | CardStatus::Planning => "call report_blocked to hand the card back",
+        CardStatus::InProgress => "the claim has done that already",
+        CardStatus::ReviewDev | CardStatus::ReviewLive => {
+            "it follows a merge, and no session merges"
+        }
+        CardStatus::Cancelled => "only a person cancels; say why with report_blocked",
+    };
+    Err(Refusal::forbidden(format!("a session can't move a card to {wanted}: {instead}")))
+}
+
+pub fn check_complete(has_diff: bool, answered: bool) -> Result<(), Refusal> {
+    if has_diff {
+        return Err(Refusal::conflict(
+            "this card has changes, so it can't end as Complete; \
+             call create_pull_request, or revert them",
+        ));
+    }
+    if !answered {
+        return Err(Refusal::conflict(
+            "a card without code ends with an answer; call post_to_chat or upload_attachment first",
+        ));
+    }
+    Ok(())
+}
+
+pub fn check_size(card: &Card) -> Result<(), Refusal> {
+    match card.title.chars().count() {
+        0 => Err(Refusal::invalid("a card needs a title; say in a line what should be done")),
+        chars if chars > limits::TITLE_CHARS => Err(Refusal::too_large(format!(
+            "a title holds {} characters at most; put the rest in the description",
+            limits::TITLE_CHARS
+        ))),
+        _ => limits::check_text("the card", card),
+    }
+}
+
+/// The id or slug in a card's name, which may be a URL that ends in one.
+pub fn key(name: &str) -> &str {
+    let path = name.trim().split(['?', '#']).next().unwrap_or_default();
+    if path.contains("://") {
+        path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    } else {
+        path
+    }
+}
+
+pub fn branch(slug: &str) -> String {
+    format!("conveyor/{slug}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_is_named_by_id_slug_or_url() {
+        for name in ["fix-it", " fix-it\n", "https://board.example/cards/fix-it/?tab=chat#end"] {
+            assert_eq!(key(name), "fix-it");
+        }
+        assert_eq!(key("conveyor/fix-it"), "conveyor/fix-it", "a branch is not a name");
+    }
+
+    #[test]
+    fn a_child_is_not_claimed_under_an_active_parent() {
+        let with = |status| Card { status: Some(status), ..Card::default() };
+        let child = with(CardStatus::Open);
+        assert!(check_claim(&child, None, Some((&with(CardStatus::Open), false))).is_ok());
+        assert!(check_claim(&child, None, Some((&with(CardStatus::Open), true))).is_err());
+        for active in [CardStatus::InProgress, CardStatus::ReviewPr] {
+            assert!(check_claim(&child, None, Some((&with(active), false))).is_err());
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What the daemon does once a turn has ended and no message is waiting.
+
+use std::collections::BTreeMap;
+
+use crate::protocol::{Failure, Role, Stage};
+
+const REMINDERS: u32 = 2;
+const SETBACKS: u32 = 3;
+
+/// What git shows, against the base and against what has been pushed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    None,
+    Unpublished,
+    Published,
+}
+
+#[derive(Clone, Debug)]
+pub struct Standing {
+    pub role: Role,
+    /// Whether the agent is known to have our tools. Any program can be a `command` agent.
+    pub has_tools: bool,
+    /// Whether the card goes from plan to build with no person between.
+    pub auto: bool,
+    /// Whether a person may speak next.
+    pub attended: bool,
+    /// The plan is finished, the verdict given, or the card complete or blocked.
+    pub concluded: bool,
+    pub work: Work,
+    pub answered: bool,
+    pub reminders: u32,
+    pub error: Option<Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    Idle,
+    Dormant,
+    Remind(Owed),
+    /// Commit, gate, push and open the pull request for the agent.
+    Publish,
+    Complete,
+    SkipPlanning,
+    Fail(Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owed {
+    Plan,
+    PullRequest,
+    ChangeOrAnswer,
+    Verdict,
+}
+
+pub fn after_turn(standing: &Standing) -> Next {
+    let &Standing { role, has_tools, auto, attended, concluded, work, answered, .. } = standing;
+    let may_remind = has_tools && standing.reminders < REMINDERS;
+    let remind_or = |owed, otherwise| if may_remind { Next::Remind(owed) } else { otherwise };
+    let fail = |stage, reason| Next::Fail(Failure::transient(stage, reason));
+
+    match (role, &standing.error) {
+        (Role::Planner, _) if concluded && !auto => Next::Idle,
+        _ if concluded => Next::Dormant,
+        (Role::Planner, _) if auto && !has_tools => Next::SkipPlanning,
+        // The pull request is a fact, whatever became of the agent after it.
+        (Role::Builder | Role::Pack, _) if work == Work::Published => Next::Dormant,
+        (_, Some(error)) => Next::Fail(error.clone()),
+        (Role::Chat | Role::Adhoc | Role::Shell, _) => Next::Idle,
+        (Role::Planner, _) if attended && !auto => Next::Idle,
+        (Role::Planner, _) => {
+            remind_or(Owed::Plan, fail(Stage::Plan, "the planner stopped without finishing a plan"))
+        }
+        (Role::Review, _) => remind_or(Owed::Verdict, Next::Idle),
+        _ if work == Work::Unpublished => remind_or(Owed::PullRequest, Next::Publish),
+        _ if answered => remind_or(Owed::ChangeOrAnswer, Next::Complete),
+        _ => remind_or(
+            Owed::ChangeOrAnswer,
+            fail(Stage::Agent, "the agent stopped with no change and no answer"),
+        ),
+    }
+}
+
+/// Counts the conflicts, failed hooks and red gates that have gone back to the agent.
+#[derive(Debug, Default)]
+pub struct Setbacks(BTreeMap<Stage, u32>);
+
+impl Setbacks {
+    /// Records one, and says how many more tries this stage has.
+    pub fn record(&mut self, stage: Stage) -> u32 {
+        let count = self.0.entry(stage).or_default();
+        *count += 1;
+        SETBACKS.saturating_sub(*count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn builder() -> Standing {
+        Standing {
+            role: Role::Builder,
+            has_tools: true,
+            auto: true,
+            attended: false,
+            concluded: false,
+            work: Work::None,
+            answered: false,
+            reminders: 0,
+            error: None,
+        }
+    }
+
+    #[test]
+    fn an_agent_with_nothing_to_show_is_reminded_twice_and_then_fails() {
+        let after = |reminders| after_turn(&Standing { reminders, ..builder() });
+        assert_eq!([after(0), after(1)], [const { Next::Remind(Owed::ChangeOrAnswer) }; 2]);
+        assert!(matches!(after(2), Next::Fail(Failure { stage: Stage::Agent, .. })));
+    }
+
+    #[test]
+    fn the_daemon_finishes_for_a_command_but_not_for_one_that_failed() {
+        let command = Standing { has_tools: false, work: Work::Unpublished, ..builder() };
+        assert_eq!(after_turn(&command), Next::Publish);
+        let error = Failure::permanent(Stage::Agent, "exit 3");
+        let failed = Standing { error: Some(error.clone()), ..command };
+        assert_eq!(after_turn(&failed), Next::Fail(error));
+        assert_eq!(after_turn(&Standing { role: Role::Planner, ..failed }), Next::SkipPlanning);
+    }
+
+    #[test]
+    fn each_stage_has_three_tries() {
+        let mut setbacks = Setbacks::default();
+        let left = [Stage::Gates, Stage::Merge, Stage::Gates, Stage::Gates];
+        assert_eq!(left.map(|stage| setbacks.record(stage)), [2, 2, 1, 0]);
+    }
+}

@@ -1,0 +1,159 @@
+//! Gets onto the card's branch, with whatever work was saved for it.
+
+use super::publish::Merge;
+use super::snapshot::Content;
+use super::{Workspace, unfit};
+use crate::git::{self, Status};
+use crate::protocol::{Failure, Stage};
+use crate::rules::text;
+
+impl Workspace {
+    /// Returns what the agent must be told about the state that it finds.
+    pub async fn enter(&self) -> Result<Vec<String>, Failure> {
+        let record = self.checkout.record()?.ok_or_else(|| unfit("the checkout is not pinned"))?;
+        let unreachable = |error| Failure::transient(Stage::Workspace, error);
+        let (pushed, snapshot, status) =
+            tokio::join!(self.fetch_branch(), self.find_snapshot(), Status::read(&self.git));
+        let (pushed, snapshot) = (pushed.map_err(unreachable)?, snapshot.map_err(unreachable)?);
+        let status = status?;
+        let content = match &snapshot {
+            Some(commit) => Some(self.read_snapshot(commit).await?),
+            None => None,
+        };
+        self.snapshots.borrow_mut().stored = snapshot.clone();
+        let saved = snapshot.as_deref().zip(content.as_ref());
+        let on_branch = status.head.branch.as_ref() == Some(&self.pin.branch);
+        // Files that this checkout has kept since its own last snapshot are newer than it.
+        let ours = saved.is_none_or(|(commit, content)| {
+            content.epoch == record.epoch || record.restored.as_deref() == Some(commit)
+        });
+        let kept = record.entered && ours && (on_branch || !status.changes.is_empty());
+
+        let mut notes = Vec::new();
+        if !kept {
+            if !on_branch {
+                self.switch_to_branch(pushed.as_deref(), content.as_ref()).await?;
+            }
+            if let Some((commit, content)) = saved {
+                notes.extend(self.restore(commit, content).await?);
+            }
+        }
+        self.checkout.update_record(|record| {
+            (record.entered, record.restored) = (true, snapshot);
+            if let Some(content) = content.filter(|_| !ours) {
+                record.epoch = crate::process::now().max(content.epoch.saturating_add(1));
+            }
+        })?;
+        if let Some(pushed) = pushed {
+            notes.extend(self.catch_up(&pushed, &self.pin.branch).await?);
+        }
+        Ok(notes)
+    }
+
+    /// The card's branch as the remote has it, if it does.
+    pub(super) async fn fetch_branch(&self) -> Result<Option<String>, git::Error> {
+        self.fetch_named(&self.pin.branch).await
+    }
+
+    pub(super) async fn fetch_named(&self, branch: &str) -> Result<Option<String>, git::Error> {
+        let Some(remote) = self.checkout.remote() else { return Ok(None) };
+        let at = if branch == self.pin.branch { remote.own } else { remote.name };
+        let Some(commit) = remote.heads(at, &[branch]).await?.commits.remove(branch) else {
+            return Ok(None);
+        };
+        remote.fetch(at, branch, &commit).await?;
+        Ok(Some(commit))
+    }
+
+    pub(super) async fn fetch_lfs(&self, commit: &str) -> Result<(), git::Error> {
+        match self.checkout.remote().filter(|_| self.pin.uses_lfs) {
+            Some(remote) => remote.lfs("fetch", commit).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Merges a remote branch into the card's. Returns what the agent must be told, if it can't.
+    pub async fn pull(&self, branch: Option<&str>) -> Result<Option<String>, Failure> {
+        let branch = branch.unwrap_or(&self.pin.branch);
+        if !text::is_branch_name(branch) {
+            return Err(unfit(format!("{branch:?} is not a branch name")));
+        }
+        let missing = || unfit(format!("the remote has no branch {branch}"));
+        self.catch_up(&self.fetch_named(branch).await?.ok_or_else(missing)?, branch).await
+    }
+
+    async fn catch_up(&self, commit: &str, branch: &str) -> Result<Option<String>, Failure> {
+        let head = Status::read(&self.git).await?.head;
+        let busy = self.checkout.operation_in_progress().is_some();
+        let merged = if self.git.is_ancestor(commit, "HEAD").await? {
+            Merge::Done
+        } else if busy || head.branch.as_ref() != Some(&self.pin.branch) {
+            Merge::Refused("the checkout is in the middle of something else".to_owned())
+        } else {
+            self.merge(commit, branch).await?
+        };
+        let moved = format!("The remote's {branch} has new commits ({commit}).");
+        Ok(match merged {
+            Merge::Done => None,
+            Merge::Conflict(files) => Some(format!(
+                "{moved} Merging them left conflicts in {files}. Resolve those first."
+            )),
+            Merge::Refused(why) => Some(format!(
+                "{moved} They are not merged yet: {why}\nCommit your work, then merge that commit."
+            )),
+        })
+    }
+
+    async fn switch_to_branch(
+        &self,
+        pushed: Option<&str>,
+        saved: Option<&Content>,
+    ) -> Result<(), Failure> {
+        let branch = self.pin.branch.as_str();
+        let [local] = self.git.resolve([&self.branch_ref()]).await?;
+        let saved = saved.map(|content| content.tip.as_deref().unwrap_or(&content.head));
+        let start = local.as_deref().or(saved).or(pushed).unwrap_or(&self.pin.base_ref);
+        self.fetch_lfs(start).await?;
+        let create = ["--no-track", "--create", branch, start];
+        let target = if local.is_some() { &[branch][..] } else { &create };
+        self.git.run(&[&["switch", "--quiet", "--no-overwrite-ignore"], target].concat()).await?;
+        Ok(())
+    }
+
+    /// Commits come back as commits and edits as edits. What can't be put back is kept and named.
+    async fn restore(&self, commit: &str, saved: &Content) -> Result<Option<String>, Failure> {
+        let git = self.git.without_hooks();
+        self.fetch_lfs(commit).await?;
+        let changes = self.changes().await?;
+        let head = changes.head.commit.as_deref().unwrap_or_default();
+        let restored = if !changes.kept.is_empty() {
+            // A restore that was cut short, or a volume that outlived its state.
+            git.is_ancestor(&saved.head, head).await? && self.tree_of(&changes).await? == saved.tree
+        } else if git.is_ancestor(head, &saved.head).await? {
+            // Files first and the branch last, so that a kill in between loses nothing.
+            git.run(&["update-index", "-q", "--refresh"]).await.ok();
+            git.run(&["read-tree", "-m", "-u", head, commit]).await?;
+            git.run(&["reset", "--quiet", &saved.head, "--"]).await?;
+            if let Some(merging) = &saved.merging {
+                let path = self.checkout.git_dir.join("MERGE_HEAD");
+                crate::disk::replace(&path, format!("{merging}\n"))?;
+            }
+            true
+        } else if git.is_ancestor(&saved.head, head).await? {
+            let applied = git.run(&["cherry-pick", "--no-commit", "--mainline=1", commit]).await;
+            git.run(&["reset", "--quiet"]).await?;
+            applied.is_ok()
+        } else {
+            false
+        };
+        if restored {
+            return Ok(None);
+        }
+        let name = self.keep_beside(commit, saved.epoch).await?;
+        Ok(Some(format!(
+            "Earlier work on this card could not be put back cleanly. It is kept as {name}, commit {commit}: \
+             its first parent has the commits, and `git diff {commit}^ {commit}` the loose edits. \
+             Bring over what is missing, and resolve any conflict markers in the files."
+        )))
+    }
+}

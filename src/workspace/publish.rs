@@ -1,0 +1,305 @@
+//! Commit, merge the fresh base, run the gates once, push: in that order.
+
+use serde::{Deserialize, Serialize};
+
+use super::Workspace;
+use super::changes::Changes;
+use crate::disk;
+use crate::git::{self, Kind};
+use crate::protocol::{Failure, Stage};
+use crate::rules::text;
+use crate::rules::turn::Work;
+
+pub struct Publication {
+    /// The commit that the remote was seen to hold.
+    pub head: String,
+    pub withheld: Vec<String>,
+}
+
+#[derive(Debug)]
+pub enum PublishError {
+    NoDiff,
+    /// The agent can mend it.
+    Setback(Stage, String),
+    Fatal(Failure),
+}
+
+impl<E: Into<Failure>> From<E> for PublishError {
+    fn from(error: E) -> Self {
+        Self::Fatal(error.into())
+    }
+}
+
+pub(super) enum Merge {
+    Done,
+    Conflict(String),
+    Refused(String),
+}
+
+/// The last tree that passed the gates.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Passed {
+    gates: Vec<String>,
+    tree: String,
+    /// The work tree as the gates left it, if they wrote to it. That is not the agent's work.
+    litter: Option<String>,
+}
+
+impl Workspace {
+    /// `published` is the head that this card last pushed.
+    pub async fn publish(
+        &self,
+        message: &str,
+        published: Option<&str>,
+        announce: impl Fn(&str, &str),
+    ) -> Result<Publication, PublishError> {
+        let unreachable = |error| Failure::transient(Stage::Push, error);
+        let changes = self.changes().await?;
+        self.check_committable(&changes)?;
+        let (pushed, base) = tokio::join!(self.fetch_branch(), self.fetch_named(&self.pin.base));
+        let withheld = changes.withheld_names();
+        self.commit(changes, message, &announce).await?;
+        let pushed = pushed.map_err(unreachable)?;
+        base.map_err(unreachable)?;
+
+        // What this card pushed itself, it may rewrite. Anyone else's commits are merged.
+        if let Some(theirs) = pushed.as_deref().filter(|commit| Some(*commit) != published) {
+            self.merge_or_hand_back(theirs, &self.pin.branch).await?;
+        }
+        let mut head = self.changed_head().await?;
+        if !self.has_passed(&head.tree) {
+            announce("merge", &self.pin.base);
+            self.merge_or_hand_back(&self.pin.base_ref, &self.pin.base).await?;
+            head = self.changed_head().await?;
+        }
+        if !self.has_passed(&head.tree) {
+            self.run_gates(&announce)
+                .await
+                .map_err(|log| PublishError::Setback(Stage::Gates, log))?;
+            self.remember_pass(&head.tree).await?;
+        }
+        let head = self.sign_unpushed(head.commit).await?;
+        if let Some(remote) = self.checkout.remote() {
+            announce("push", &self.pin.branch);
+            self.push(&remote, &head, pushed.as_deref()).await.map_err(PublishError::Fatal)?;
+        }
+        Ok(Publication { head, withheld })
+    }
+
+    /// What git shows of the card's work.
+    pub async fn work(&self, published: Option<&str>) -> Result<Work, Failure> {
+        let changes = self.changes().await?;
+        let head = changes.head.commit.as_deref().unwrap_or("HEAD");
+        Ok(if self.has_loose_work(&changes).await? {
+            Work::Unpublished
+        } else if published == Some(head) {
+            Work::Published
+        } else if self.differs_from_base(head).await? || self.branch_differs(&changes).await? {
+            Work::Unpublished
+        } else {
+            Work::None
+        })
+    }
+
+    /// The files that differ between the base and `head`.
+    pub async fn changed_files(&self, head: &str) -> Result<Vec<String>, Failure> {
+        let range = format!("{}...{head}", self.pin.base_ref);
+        let names =
+            self.git.run(&["diff", "--name-only", "--no-renames", "-z", &range, "--"]).await?;
+        Ok(names.split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    /// Work on the card's branch still counts when HEAD has been moved off it.
+    async fn branch_differs(&self, changes: &Changes) -> Result<bool, git::Error> {
+        let elsewhere = changes.head.branch.as_ref() != Some(&self.pin.branch);
+        Ok(elsewhere && self.differs_from_base(&self.branch_ref()).await?)
+    }
+
+    async fn differs_from_base(&self, commit: &str) -> Result<bool, git::Error> {
+        let range = format!("{}...{commit}", self.pin.base_ref);
+        let same = ["diff", "--quiet", "--no-ext-diff", "--no-textconv", &range, "--"];
+        Ok(!self.git.test(&same).await?)
+    }
+
+    async fn has_loose_work(&self, changes: &Changes) -> Result<bool, Failure> {
+        if changes.kept.is_empty() {
+            return Ok(false);
+        }
+        let Some(litter) = self.passed().litter else { return Ok(true) };
+        let [tree] = self.git.resolve(["HEAD^{tree}"]).await?;
+        Ok(tree != Some(self.passed().tree) || self.tree_of(changes).await? != litter)
+    }
+
+    fn check_committable(&self, changes: &Changes) -> Result<(), PublishError> {
+        let branch = &self.pin.branch;
+        let setback = |stage, reason| Err(PublishError::Setback(stage, reason));
+        let operation = self.checkout.operation_in_progress();
+        if let Some(operation) = operation.filter(|operation| *operation != "merge") {
+            return setback(
+                Stage::Commit,
+                format!("A {operation} is half done. Finish or abort it."),
+            );
+        }
+        if changes.head.branch.as_ref() != Some(branch) {
+            let at = changes.head.branch.as_deref().unwrap_or("no branch");
+            let fix = format!("Switch back to {branch} and bring your work with you.");
+            return setback(
+                Stage::Commit,
+                format!("HEAD is on {at}, not the card's branch. {fix}"),
+            );
+        }
+        let unresolved = |change: &&git::Change| {
+            let text = || std::fs::read(self.root().join(&change.path)).unwrap_or_default();
+            match change.kind {
+                Kind::Conflict { both_edited } => !both_edited || has_markers(&text(), true),
+                _ => operation.is_some() && has_markers(&text(), false),
+            }
+        };
+        let files: Vec<_> = changes.kept.iter().filter(unresolved).map(git::Change::name).collect();
+        if files.is_empty() {
+            return Ok(());
+        }
+        let fix = "Edit out the markers. For a binary or deleted file, `git add` or `git rm` it.";
+        setback(
+            Stage::Merge,
+            format!("Conflicts are unresolved in {}. {fix}", text::some_of(&files)),
+        )
+    }
+
+    async fn commit(
+        &self,
+        mut changes: Changes,
+        message: &str,
+        announce: &impl Fn(&str, &str),
+    ) -> Result<(), PublishError> {
+        // A hook may reformat files and leave them unstaged. The second pass takes those.
+        for _ in 0..2 {
+            let merging = self.checkout.operation_in_progress().is_some();
+            if !merging && !self.has_loose_work(&changes).await? {
+                break;
+            }
+            changes.stage(&self.git).await?;
+            if !merging
+                && self.git.test(&["diff-index", "--cached", "--quiet", "HEAD", "--"]).await?
+            {
+                break;
+            }
+            announce("commit", message.lines().next().unwrap_or_default());
+            let message = if merging { "Merge, with conflicts resolved" } else { message };
+            let commit = self.git.call(&["commit", "--quiet", "--cleanup=whitespace", "--file=-"]);
+            commit.input(message).bytes().await.map_err(|error| {
+                let hint = self.denial_hint(&error.to_string());
+                PublishError::Setback(Stage::Commit, format!("{error}{hint}"))
+            })?;
+            let before = changes.head.commit.take();
+            changes = self.changes().await?;
+            let head = changes.head.commit.clone().unwrap_or_default();
+            if let Err(failure) = self.sign_unpushed(head).await {
+                if let Some(before) = before.filter(|_| !merging) {
+                    self.git.run(&["reset", "--quiet", "--soft", &before, "--"]).await?;
+                }
+                return Err(failure.into());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn merge(&self, commit: &str, name: &str) -> Result<Merge, git::Error> {
+        self.fetch_lfs(commit).await?;
+        let message = format!("Merge {name} into {}", self.pin.branch);
+        let plain = ["--quiet", "--ff", "--commit", "--no-squash", "--no-autostash", "--no-edit"];
+        let args = [&["merge"][..], &plain, &["-m", &message, commit]].concat();
+        let Err(error) = self.git.run(&args).await else { return Ok(Merge::Done) };
+        let changes = self.changes().await?.kept;
+        let conflicts =
+            changes.iter().filter(|change| matches!(change.kind, Kind::Conflict { .. }));
+        Ok(match conflicts.map(git::Change::name).collect::<Vec<_>>() {
+            files if files.is_empty() => Merge::Refused(error.to_string()),
+            files => Merge::Conflict(text::some_of(&files)),
+        })
+    }
+
+    async fn merge_or_hand_back(&self, commit: &str, name: &str) -> Result<(), PublishError> {
+        let reason = match self.merge(commit, name).await? {
+            Merge::Done => return Ok(()),
+            Merge::Conflict(files) => format!(
+                "Merging the remote's {name} left conflicts in {files}. \
+                 Resolve them in the files, keeping the intent of both sides."
+            ),
+            Merge::Refused(why) => format!("The remote's {name} could not be merged: {why}"),
+        };
+        Err(PublishError::Setback(Stage::Merge, reason))
+    }
+
+    async fn changed_head(&self) -> Result<Tip, PublishError> {
+        let (ids, differs) =
+            tokio::join!(self.git.resolve(["HEAD", "HEAD^{tree}"]), self.differs_from_base("HEAD"));
+        match (ids?, differs?) {
+            ([Some(commit), Some(tree)], true) => Ok(Tip { commit, tree }),
+            _ => Err(PublishError::NoDiff),
+        }
+    }
+
+    fn passed(&self) -> Passed {
+        let stored = disk::load_json(&self.checkout.state.join("passed.json"));
+        stored.ok().flatten().unwrap_or_default()
+    }
+
+    fn has_passed(&self, tree: &str) -> bool {
+        let passed = self.passed();
+        passed.tree == tree && passed.gates == self.pin.project.gates
+    }
+
+    async fn remember_pass(&self, tree: &str) -> Result<(), Failure> {
+        let gates = self.pin.project.gates.clone();
+        let mut passed = Passed { gates, tree: tree.to_owned(), litter: None };
+        if !passed.gates.is_empty() {
+            let changes = self.changes().await?;
+            if !changes.kept.is_empty() {
+                passed.litter = Some(self.tree_of(&changes).await?);
+            }
+        }
+        Ok(disk::save_json(&self.checkout.state.join("passed.json"), &passed)?)
+    }
+
+    /// Success is the remote showing the commit, whatever the push itself said.
+    async fn push(
+        &self,
+        remote: &super::remote::Remote<'_>,
+        head: &str,
+        expected: Option<&str>,
+    ) -> Result<(), Failure> {
+        let branch = &self.pin.branch;
+        let pushed = async {
+            if self.pin.uses_lfs {
+                remote.lfs("push", head).await?;
+            }
+            remote.push(Some(head), branch, expected).await
+        };
+        let pushed = pushed.await;
+        let seen = self.fetch_branch().await;
+        if let Ok(Some(seen)) = &seen
+            && self.git.is_ancestor(head, seen).await?
+        {
+            return Ok(());
+        }
+        let reason = match pushed.and(seen) {
+            Err(error) => error.to_string(),
+            Ok(_) => format!("the remote took the push, but its {branch} does not hold {head}"),
+        };
+        let retryable = !reason.contains("[remote rejected]");
+        Err(Failure { stage: Stage::Push, reason, retryable })
+    }
+}
+
+struct Tip {
+    commit: String,
+    tree: String,
+}
+
+/// A binary file can't show markers, so while git lists it as a conflict it still is one.
+fn has_markers(text: &[u8], binary_counts: bool) -> bool {
+    let has =
+        |marker: &[u8]| text.split(|byte| *byte == b'\n').any(|line| line.starts_with(marker));
+    (has(b"<<<<<<< ") && has(b">>>>>>> ")) || (binary_counts && text.contains(&0))
+}

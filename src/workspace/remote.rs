@@ -1,0 +1,115 @@
+//! Everything that holds a credential or a signing key: fetches, pushes and signatures.
+//!
+//! These run unconfined, so nothing that an agent wrote may take effect in them. They use a sealed
+//! git folder, which shares the repository's objects and refs and has settings copied from before
+//! any agent ran, and no hooks.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use crate::disk;
+use crate::git::{Config, Error, Git};
+
+pub(super) struct Sealed {
+    pub dir: PathBuf,
+    pub git: Git,
+}
+
+impl Sealed {
+    pub fn at(dir: PathBuf, plain: &Git) -> Self {
+        let stalled = ["http.lowSpeedLimit=1", "http.lowSpeedTime=60"];
+        let mut git = plain.without_hooks().with_settings(&stalled);
+        git = git.with_env("GIT_DIR", &dir).with_env("GIT_CONFIG_GLOBAL", dir.join("global"));
+        git = git.with_env("GIT_CONFIG_NOSYSTEM", "1");
+        // The daemon's own connections trust this file, and git would not by itself.
+        let env = &plain.context.env;
+        if let (Some(file), None) = (env.path("SSL_CERT_FILE"), env.get("GIT_SSL_CAINFO")) {
+            git = git.with_env("GIT_SSL_CAINFO", file);
+        }
+        Self { dir, git }
+    }
+
+    pub fn fill(&self, config: &Config, common_dir: &Path) -> Result<(), disk::Error> {
+        let _ = fs::remove_dir_all(&self.dir);
+        let bare = "[core]\n\tbare = true\n\tlogAllRefUpdates = false\n";
+        disk::replace(&self.dir.join("config"), config.to_file(true) + bare)?;
+        disk::replace(&self.dir.join("global"), config.to_file(false))?;
+        self.point_head_at("refs/heads/.invalid")?;
+        for shared in ["objects", "refs", "packed-refs", "reftable", "shallow", "lfs"] {
+            symlink(common_dir.join(shared), self.dir.join(shared)).map_err(disk::at(&self.dir))?;
+        }
+        Ok(())
+    }
+
+    /// LFS reads its settings from HEAD's tree, which should be the base's and not the agent's.
+    pub fn point_head_at(&self, name: &str) -> Result<(), disk::Error> {
+        disk::replace(&self.dir.join("HEAD"), format!("ref: {name}\n"))
+    }
+}
+
+pub(super) struct Remote<'a> {
+    pub name: &'a str,
+    /// Where the card's own branches go, which a `pushurl` makes another place than the base's.
+    pub own: &'a str,
+    pub git: &'a Git,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Heads {
+    pub default: Option<String>,
+    pub commits: BTreeMap<String, String>,
+}
+
+impl Remote<'_> {
+    pub fn tracking(&self, branch: &str) -> String {
+        format!("refs/remotes/{}/{branch}", self.name)
+    }
+
+    pub async fn heads(&self, at: &str, branches: &[&str]) -> Result<Heads, Error> {
+        let mut args = ["ls-remote", "--symref", "--", at, "HEAD"].map(str::to_owned).to_vec();
+        args.extend(branches.iter().map(|branch| format!("refs/heads/{branch}")));
+        let mut heads = Heads::default();
+        for line in self.git.call(&args).quick().text().await?.lines() {
+            let Some((value, name)) = line.split_once('\t') else { continue };
+            match (value.strip_prefix("ref: refs/heads/"), name.strip_prefix("refs/heads/")) {
+                (Some(default), _) if name == "HEAD" => heads.default = Some(default.to_owned()),
+                (None, Some(branch)) => drop(heads.commits.insert(branch.into(), value.into())),
+                _ => {}
+            }
+        }
+        Ok(heads)
+    }
+
+    /// Brings the branch's tracking ref to `commit` or later.
+    pub async fn fetch(&self, from: &str, branch: &str, commit: &str) -> Result<String, Error> {
+        let tracking = self.tracking(branch);
+        if self.git.resolve([&tracking]).await?[0].as_deref() != Some(commit) {
+            let refspec = format!("+refs/heads/{branch}:{tracking}");
+            let quiet = ["--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head"];
+            let rest = ["--no-recurse-submodules", "--", from, &refspec];
+            self.git.run(&[&["fetch"][..], &quiet, &rest].concat()).await?;
+        }
+        Ok(tracking)
+    }
+
+    /// Moves `branch` to `commit`, or deletes it, only if it is still at `expected`.
+    pub async fn push(
+        &self,
+        commit: Option<&str>,
+        branch: &str,
+        expected: Option<&str>,
+    ) -> Result<(), Error> {
+        let lease = format!("--force-with-lease=refs/heads/{branch}:{}", expected.unwrap_or(""));
+        let refspec = format!("{}:refs/heads/{branch}", commit.unwrap_or(""));
+        let plain = ["--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"];
+        let rest = ["--quiet", &lease, "--", self.name, &refspec];
+        self.git.run(&[&["push"][..], &plain, &rest].concat()).await.map(drop)
+    }
+
+    /// LFS normally moves its files from hooks and filters, which hold no credential here.
+    pub async fn lfs(&self, direction: &str, commit: &str) -> Result<(), Error> {
+        self.git.run(&["lfs", direction, self.name, commit]).await.map(drop)
+    }
+}
