@@ -1,6 +1,22 @@
 //! Tests through the real binary. Those marked `ignore` need real programs: `tests/real/run`.
 
+mod board;
+mod children;
 mod claude;
+mod claude_life;
+mod confinement;
+mod credentials;
+mod fault_run;
+mod forges;
+mod layers;
+mod link;
+mod lost_work;
 mod pod;
+mod processes;
+mod publishing;
+mod repositories;
+mod review;
 mod rig;
 mod run;
+mod terminal;
+mod tools;
