@@ -3,6 +3,7 @@
 pub mod model;
 pub mod node;
 mod process;
+pub mod served;
 mod world;
 
 use std::path::PathBuf;
