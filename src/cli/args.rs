@@ -129,6 +129,8 @@ pub enum Card {
     List,
     /// Show a card with its plan and chat
     Show { card: String },
+    /// Write one of a card's attachments to standard output
+    File { card: String, name: String },
     /// Send a card's agent a message, or answer its question
     Say {
         card: String,

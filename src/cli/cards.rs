@@ -50,6 +50,18 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
             }
             return Ok(0);
         }
+        args::Card::File { card, name } => {
+            let files = board.ask(ShowCard { card }).await?.attachments;
+            let names: Vec<_> = files.iter().map(|file| &file.name).collect();
+            let missing =
+                format!("the card has no file {name:?}; it has [{}]", text::some_of(&names));
+            print::bytes(
+                &board
+                    .download(files.iter().rfind(|file| file.name == name).ok_or(missing)?)
+                    .await?,
+            );
+            return Ok(0);
+        }
         args::Card::Start { card } => return start(&board, card, json).await,
         args::Card::Say { card, text } => {
             let text = if text == "-" { inside::read_stdin()? } else { text };
@@ -121,16 +133,7 @@ fn page(view: &CardView) -> String {
         ("tags", list(&card.tags)),
         ("labels", list(&card.labels)),
         ("cost", view.cost_usd.map(|cost| format!("${cost:.2}"))),
-        (
-            "files",
-            list(
-                &view
-                    .attachments
-                    .iter()
-                    .map(|file| format!("{} ({})", file.name, file.url))
-                    .collect::<Vec<_>>(),
-            ),
-        ),
+        ("files", list(&view.attachments.iter().map(|file| file.name.clone()).collect::<Vec<_>>())),
     ];
     let mut page = row(card) + "\n";
     for (name, value) in facts {

@@ -54,6 +54,15 @@ impl Client {
         }
     }
 
+    pub async fn download(&self, file: &protocol::Attachment) -> Result<Vec<u8>, Refusal> {
+        match self {
+            Self::Embedded(board) => {
+                board.attachment(file.url.rsplit('/').next().unwrap_or_default())
+            }
+            Self::Remote(http) => http.send(Method::GET, &file.url, &[], Vec::new()).await,
+        }
+    }
+
     pub async fn ask<R: Request>(&self, request: R) -> Result<R::Reply, Refusal> {
         let body = protocol::encode(&request);
         let reply = match self {

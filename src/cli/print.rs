@@ -2,12 +2,20 @@
 //! no one's text commands the terminal.
 
 use std::fmt::Display;
-use std::io::{Write, stderr, stdout};
+use std::io::{IsTerminal, Write, stderr, stdout};
 
 use crate::rules::text;
 
 pub fn line(line: impl Display) {
     let _ = writeln!(stdout(), "{}", text::printable(&line.to_string()));
+}
+
+/// A file as it is, unless that would go to a terminal.
+pub fn bytes(bytes: &[u8]) {
+    if stdout().is_terminal() {
+        return line(String::from_utf8_lossy(bytes));
+    }
+    let _ = stdout().write_all(bytes).and_then(|()| stdout().flush());
 }
 
 pub fn note(note: impl Display) {

@@ -23,7 +23,9 @@ pub enum PullState {
     Open,
     /// Without being merged.
     Closed,
-    Merged { commit: String },
+    Merged {
+        commit: String,
+    },
 }
 
 /// What has been reported on one commit.
@@ -81,7 +83,9 @@ pub enum RemarkKind {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Merge {
-    Done { commit: String },
+    Done {
+        commit: String,
+    },
     /// The head is no longer the one that was checked.
     HeadMoved,
     /// The forge has not made up its mind. Ask again later.
