@@ -42,6 +42,20 @@ pub struct Prompt {
     pub push: Option<String>,
 }
 
+impl Prompt {
+    /// The daemon's own words.
+    pub fn own(text: impl Into<String>) -> Self {
+        Self { text: text.into(), push: None }
+    }
+
+    pub fn prefaced(self, preface: &str) -> Self {
+        match preface {
+            "" => self,
+            _ => Self { text: format!("{preface}\n\n{}", self.text), ..self },
+        }
+    }
+}
+
 pub struct ProgressFile {
     path: PathBuf,
     current: RefCell<Progress>,

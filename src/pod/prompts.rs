@@ -1,6 +1,6 @@
 //! What the daemon says to an agent. The rules are held by the tools; this only tells of them.
 
-use crate::protocol::{Card, Role};
+use crate::protocol::{Card, Failure, Role};
 use crate::rules::turn::Owed;
 use crate::workspace::Pin;
 
@@ -77,6 +77,10 @@ pub fn message(text: &str, source: Option<&str>) -> String {
         Some(source) => format!("From {source}:\n{text}"),
         None => text.to_owned(),
     }
+}
+
+pub fn not_pulled(branch: &str, failure: &Failure) -> String {
+    format!("The remote's {branch} was to be merged first, and could not be: {failure}")
 }
 
 /// The result of a tool call that an earlier process made.

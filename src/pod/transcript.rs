@@ -79,6 +79,7 @@ fn has_messages(path: &Path) -> bool {
     Contents::read(path).has(br#""type":"user""#)
 }
 
+#[derive(Default)]
 pub struct Contents(Vec<u8>);
 
 impl Contents {
@@ -97,6 +98,6 @@ impl Contents {
         let start: String =
             message.trim().chars().take_while(|c| !c.is_control()).take(200).collect();
         let quoted = serde_json::Value::from(start.trim_end()).to_string();
-        self.has(quoted.trim_matches('"').as_bytes())
+        !self.0.is_empty() && self.has(quoted.trim_matches('"').as_bytes())
     }
 }

@@ -6,6 +6,7 @@ pub mod deferral;
 pub mod lifecycle;
 pub mod mask;
 pub mod mode;
+pub mod opening;
 pub mod outcome;
 pub mod rights;
 pub mod text;

@@ -57,8 +57,7 @@ impl Conversation {
             self.on_input(input).await;
         }
         let role = session.role();
-        self.must_open |=
-            role != Role::Chat && session.progress.get().briefed.is_some_and(|was| was != role);
+        self.must_open |= self.has_new_duty();
         if self.must_open || !self.queue.is_empty() {
             if let Some(failure) = error {
                 session
@@ -114,7 +113,7 @@ impl Conversation {
         })
     }
 
-    /// Whether background tasks no longer matter, because the turn has delivered.
+    /// Whether the role's work is done, so that only a message can ask for more.
     pub(super) async fn is_handed_over(&self) -> bool {
         let standing = self.standing(None).await;
         standing.is_ok_and(|standing| standing.concluded || standing.work == Work::Published)
@@ -160,7 +159,7 @@ impl Conversation {
         self.session.doomed.send_replace(None);
         self.abandon_turn().await;
         self.session.report_usage_if_any();
-        self.queue.retain(|prompt| prompt.push.is_some());
+        self.queue.drop_own_prompts();
         (self.halted, self.must_open, self.reminders) = (true, false, 0);
         self.crashes.reset();
         self.rest(Status::Failed(failure));

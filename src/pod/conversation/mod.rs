@@ -1,9 +1,13 @@
-//! Feeds an agent its turns, one at a time, and deals with how each one ends.
+//! Feeds an agent its turns, one at a time.
 
+mod deadline;
 mod ending;
+mod events;
+mod file_modes;
 mod launch;
+mod opening;
+mod queue;
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,18 +15,22 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
-use super::progress::{Prompt, Transcript};
+use super::progress::Prompt;
 use super::session::Session;
 use super::{keeper, transcript};
-use crate::harness::{Agent, Event, Order, TurnEnd};
-use crate::protocol::{self, Failure, Role, Stage, Status};
+use crate::harness::{Agent, Event, Order};
+use crate::protocol::{Failure, Role, Status};
 use crate::rules::backoff::Backoff;
-use crate::rules::text;
 use crate::rules::turn::Setbacks;
-pub use launch::{check_file_modes, furnish};
+pub use file_modes::check_file_modes;
+pub use launch::furnish;
+use queue::{Outgoing, Queue};
 
 pub enum Input {
     Message(Prompt),
+    /// A message whose turn starts with these branches merged into the card's.
+    #[expect(dead_code, reason = "no push asks for it yet")]
+    MessageAfterPull(Prompt, Vec<String>),
     ModeChanged,
 }
 
@@ -31,7 +39,7 @@ pub enum Input {
 enum Turn {
     None,
     /// Typed, and not yet confirmed.
-    Sent(Prompt),
+    Sent(Outgoing),
     Running,
     /// Ended, with background tasks that will start another. Messages may go in meanwhile.
     Background(Vec<String>),
@@ -42,7 +50,7 @@ enum Turn {
 struct Conversation {
     session: Rc<Session>,
     inputs: UnboundedReceiver<Input>,
-    queue: VecDeque<Prompt>,
+    queue: Queue,
     /// The agent, and the role that its process was started with.
     agent: Option<(Agent, Role)>,
     turn: Turn,
@@ -61,7 +69,7 @@ pub async fn run(session: Rc<Session>, inputs: UnboundedReceiver<Input>) {
     let mut conversation = Conversation {
         session: session.clone(),
         inputs,
-        queue: VecDeque::new(),
+        queue: Queue::default(),
         agent: None,
         turn: Turn::None,
         must_open: true,
@@ -118,186 +126,69 @@ impl Conversation {
     async fn advance(&mut self) -> Result<(), Failure> {
         self.resting = None;
         self.session.set_working();
-        if self.agent.as_ref().is_some_and(|(_, role)| *role != self.session.role()) {
+        if self.agent_role().is_some_and(|role| role != self.session.role()) {
             self.stop_agent().await;
         }
         if self.agent.is_none() {
             self.open().await?;
         }
         self.must_open = false;
-        let (Some(prompt), Some((agent, role))) = (self.queue.pop_front(), &self.agent) else {
+        let next = self.queue.next(&self.session).await;
+        let (Some(outgoing), Some((agent, role))) = (next, &self.agent) else {
             self.pick_up().await;
             return Ok(());
         };
+        let prompt = &outgoing.prompt;
         if prompt.push.is_some() {
             self.reminders = 0;
             self.session.setbacks.replace(Setbacks::default());
             self.session.progress.update(|progress| progress.concluded = false);
         }
         self.session.doomed.send_replace(None);
-        launch::note_file_modes(&self.session, *role).await;
+        file_modes::note_file_modes(&self.session, *role).await;
         let _ = agent.orders.send(Order::Prompt(self.session.secrets.borrow().mask(&prompt.text)));
-        (self.turn, self.last_sign) = (Turn::Sent(prompt), Instant::now());
+        (self.turn, self.last_sign) = (Turn::Sent(outgoing), Instant::now());
         Ok(())
     }
 
     async fn on_input(&mut self, input: Input) {
         match input {
-            Input::Message(prompt) => {
-                self.halted = false;
-                self.queue.push_back(prompt);
-            }
+            Input::Message(prompt) => self.on_message(prompt, Vec::new()),
+            Input::MessageAfterPull(prompt, branches) => self.on_message(prompt, branches),
             Input::ModeChanged => {
-                let (had, role) = (self.agent.as_ref().map(|(_, role)| *role), self.session.role());
+                let (had, role) = (self.agent_role(), self.session.role());
                 // Rights are taken away at once. New ones wait for the end of the turn.
                 if had.is_some_and(|had| had.writes() && !role.writes()) {
                     self.abandon_turn().await;
                 }
-                let briefed = self.session.progress.get().briefed;
-                self.must_open |= role != Role::Chat && briefed.is_some_and(|was| was != role);
+                self.must_open |= self.has_new_duty();
             }
         }
     }
 
-    async fn on_event(&mut self, event: Event) {
-        self.last_sign = Instant::now();
-        match event {
-            Event::TurnStarted { prompted } => self.on_turn_started(prompted),
-            Event::TurnEnded(end) => self.on_turn_ended(end).await,
-            Event::Crashed(reason) => self.on_crash(reason).await,
-            Event::Stuck { screen } => self.session.set_status(Status::Stuck { screen }),
-            other => self.record(other),
-        }
+    fn on_message(&mut self, prompt: Prompt, pull: Vec<String>) {
+        self.halted = false;
+        self.queue.push(prompt, pull);
     }
 
-    /// The events that only need passing on, even from an agent that is being stopped.
-    fn record(&self, event: Event) {
-        let session = &self.session;
-        match event {
-            Event::Conversation { id, transcript: path } => {
-                session.progress.update(|p| p.conversation = Some(Transcript { id, path }));
-            }
-            Event::Tool { name, detail } => {
-                let was_stuck = matches!(*session.status.borrow(), Status::Stuck { .. });
-                if was_stuck {
-                    session.set_working();
-                }
-                session.activity(&name, &detail);
-            }
-            Event::Cost(spent) => {
-                session.progress.update(|progress| *progress.cost_usd.get_or_insert(0.0) += spent);
-                session.retime(|lifecycle, now| lifecycle.on_usage_changed(now));
-            }
-            Event::Lingering(names) => {
-                let until = std::time::Instant::now() + session.config.stall_timeout;
-                session.lingering_until.set((!names.is_empty()).then_some(until));
-            }
-            Event::Stopped(names) if !names.is_empty() => {
-                session.chat(&format!(
-                    "Ended what the agent left running: {}.",
-                    text::some_of(&names)
-                ));
-            }
-            _ => {}
-        }
+    fn agent_role(&self) -> Option<Role> {
+        self.agent.as_ref().map(|(_, role)| *role)
     }
 
-    fn on_turn_started(&mut self, prompted: bool) {
-        self.resting = None;
-        self.session.set_working();
-        let (prompt, role) = match std::mem::replace(&mut self.turn, Turn::Running) {
-            Turn::Sent(prompt) if prompted => (prompt, self.agent.as_ref().map(|(_, role)| *role)),
-            // Ours is still to be confirmed.
-            sent @ Turn::Sent(_) => return self.turn = sent,
-            _ => return,
-        };
-        let push = prompt.push.clone();
-        self.session.progress.update(|progress| {
-            (progress.turn, progress.briefed, progress.owes_ending) = (Some(prompt), role, false);
-        });
-        if let Some(push) = push {
-            self.session.outbox.confirm(&push);
-        }
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        let session = &self.session;
-        match self.turn {
-            Turn::Paused(until) => Some(until),
-            Turn::Running | Turn::Background(_) => {
-                let printed = Instant::from_std(session.terminal.last_output());
-                let counts = session.config.harness.output_is_progress();
-                let last = if counts { self.last_sign.max(printed) } else { self.last_sign };
-                Some(last + session.config.stall_timeout)
-            }
-            Turn::None | Turn::Sent(_) => None,
-        }
-    }
-
-    async fn on_deadline(&mut self) {
-        if matches!(self.turn, Turn::Paused(_)) {
-            return (self.turn, self.must_open) = (Turn::None, true);
-        }
-        // Our own gates have their own limit, and a person may take as long as they like.
-        let asking = matches!(*self.session.status.borrow(), Status::WaitingForPerson { .. });
-        if asking || self.session.git_turn.try_lock().is_err() {
-            self.last_sign = Instant::now();
-        }
-        if self.deadline().is_some_and(|deadline| deadline > Instant::now()) {
-            return;
-        }
-        if matches!(self.turn, Turn::Background(_)) {
-            self.stop_agent().await;
-            return self.conclude_turn(None).await;
-        }
-        let limit = humantime::format_duration(self.session.config.stall_timeout);
-        let reason = format!("the agent showed no progress for {limit}, and was stopped");
-        self.fail(Failure::transient(Stage::Agent, reason)).await;
-    }
-
-    async fn on_turn_ended(&mut self, end: TurnEnd) {
-        let session = self.session.clone();
-        check_file_modes(&session);
-        match end {
-            // It never began, so the message stays with the board.
-            TurnEnd::Failed(failure) if matches!(self.turn, Turn::Sent(_) | Turn::None) => {
-                self.fail(failure).await;
-            }
-            _ if matches!(self.turn, Turn::Sent(_)) => {}
-            TurnEnd::Done { reply, background } => {
-                self.crashes.reset();
-                if !reply.is_empty() {
-                    session.outbox.send(protocol::Event::Reply { text: session.clean(&reply) });
-                }
-                let waits = !background.is_empty();
-                self.turn = Turn::Background(background);
-                if waits && !self.is_handed_over().await {
-                    return drop(self.save());
-                }
-                self.conclude_turn(None).await;
-            }
-            TurnEnd::Interrupted => {
-                self.turn = Turn::None;
-                self.rest(Status::Idle);
-            }
-            TurnEnd::Limited { until } => {
-                self.abandon_turn().await;
-                // A second more, since the limit's end is rounded.
-                let wait =
-                    Duration::from_millis(until.saturating_sub(crate::process::now()) + 1000);
-                self.turn = Turn::Paused(Instant::now() + wait.min(Duration::from_secs(8 * 86400)));
-                session.set_status(Status::WaitingForLimit { until });
-                self.save();
-            }
-            TurnEnd::Failed(failure) => self.conclude_turn(Some(failure)).await,
-        }
+    /// Whether the role has changed to one that starts its work by itself.
+    fn has_new_duty(&self) -> bool {
+        let (role, briefed) = (self.session.role(), self.session.progress.get().briefed);
+        role != Role::Chat && briefed.is_some_and(|was| was != role)
     }
 
     /// Stops the agent in mid-turn. The turn is taken up again when the next one starts.
     async fn abandon_turn(&mut self) {
         self.stop_agent().await;
         match std::mem::replace(&mut self.turn, Turn::None) {
-            Turn::Sent(prompt) => self.queue.push_front(prompt),
+            Turn::Sent(outgoing) => {
+                self.queue.take_back(outgoing);
+                self.must_open = true;
+            }
             Turn::Running | Turn::Background(_) => self.must_open = true,
             Turn::None | Turn::Paused(_) => {}
         }
@@ -333,6 +224,6 @@ impl Conversation {
     }
 
     fn say(&mut self, text: impl Into<String>) {
-        self.queue.push_front(Prompt { text: text.into(), push: None });
+        self.queue.push_front(Prompt::own(text));
     }
 }
