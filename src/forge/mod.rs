@@ -1,8 +1,21 @@
 //! Where pull requests live: GitHub, Gitea or Forgejo, or plain git.
 
+mod gitea;
+mod github;
+mod hosted;
+mod http;
+mod plain;
+mod repository;
+mod wire;
+
 use async_trait::async_trait;
 
-use crate::protocol::forge::{Check, Checks, Issue, Merge, Pull, Remark};
+use crate::protocol::forge::{Check, Checks, Issue, Merge, Pull, PullState, Remark};
+pub use hosted::Hosted;
+pub use plain::{Ledger, Plain, Record};
+
+/// How much of a job's log is kept: the end, where the verdict is.
+const LOG_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -11,6 +24,16 @@ pub struct Error {
     pub message: String,
     /// Whether the same request could succeed later.
     pub transient: bool,
+}
+
+impl Error {
+    pub fn lasting(message: impl Into<String>) -> Self {
+        Self { message: message.into(), transient: false }
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self { message: message.into(), transient: true }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -57,4 +80,17 @@ pub trait Forge {
 
     /// An issue of this repository, by its web address.
     async fn issue(&self, url: &str) -> Result<Issue>;
+}
+
+/// The answer to a merge at `head`, where the pull request's own state settles it.
+fn foregone(pull: &Pull, head: &str) -> Option<Merge> {
+    let held = |why: &str| Merge::Held(format!("the pull request {why}"));
+    Some(match &pull.state {
+        PullState::Merged { commit } => Merge::Done { commit: commit.clone() },
+        PullState::Closed => held("is closed"),
+        PullState::Open if pull.head != head => Merge::HeadMoved,
+        PullState::Open if pull.draft => held("is a draft"),
+        PullState::Open if pull.conflicts == Some(true) => held("conflicts with its base"),
+        PullState::Open => return None,
+    })
 }
