@@ -13,8 +13,9 @@ pub use status::{Change, Head, Kind, Status};
 
 /// Transfers and hooks get this many times the deadline of a quick exchange.
 const LONG: u32 = 40;
-/// No background work, and no hints that would send an agent astray.
-const SETTINGS: [&str; 6] = [
+/// No background work, no object standing in for another, and no hints that lead an agent astray.
+const SETTINGS: [&str; 7] = [
+    "core.useReplaceRefs=false",
     "gc.auto=0",
     "maintenance.auto=false",
     "core.fsmonitor=false",
@@ -25,10 +26,18 @@ const SETTINGS: [&str; 6] = [
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("git {command} failed: {message}")]
+    #[error("git {command} failed: {message}{}", hint(message))]
     Failed { command: String, message: String, code: Option<i32> },
     #[error("git {command} {source}")]
     Run { command: String, source: RunError },
+}
+
+fn hint(message: &str) -> &'static str {
+    if message.contains("terminal prompts disabled") {
+        "; there is no one to type a password, so give git a credential helper, or a pod a token"
+    } else {
+        ""
+    }
 }
 
 #[derive(Clone)]

@@ -104,6 +104,10 @@ impl Change {
         Some(Self { path, kind, staged, unstaged })
     }
 
+    pub fn is_untracked(&self) -> bool {
+        self.kind == Kind::New && !self.staged
+    }
+
     pub fn name(&self) -> String {
         self.path.to_string_lossy().into_owned()
     }

@@ -1,9 +1,11 @@
 //! The work tree's changes, sorted into what the daemon may record and what it keeps out.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Workspace;
 use crate::disk;
@@ -24,14 +26,36 @@ impl Changes {
 
     /// Brings `git`'s index in line with the work tree, but for what is withheld.
     pub async fn stage(&self, git: &Git) -> Result<(), git::Error> {
-        let added = self.withheld.iter().map(|(change, _)| change);
-        let added = added.filter(|change| change.kind == Kind::New && change.staged);
+        let added = self.withheld_files().filter(|change| change.staged);
         update_index(git, &["--force-remove"], added).await?;
         // Deletions go first, since a folder may have taken a file's name.
         let mut edited: Vec<_> = self.kept.iter().filter(|change| change.unstaged).collect();
         edited.sort_by_key(|change| change.kind == Kind::New);
         update_index(git, &["--add", "--remove", "--replace"], edited.into_iter()).await
     }
+
+    /// Takes the withheld files out of the commit just made, where a hook has added them.
+    pub async fn undo_leaks(&self, git: &Git) -> Result<(), git::Error> {
+        if self.withheld_files().next().is_none() {
+            return Ok(());
+        }
+        let git = git.without_hooks();
+        update_index(&git, &["--force-remove"], self.withheld_files()).await?;
+        if has_staged(&git).await? {
+            let amend = ["--amend", "--no-edit", "--allow-empty", "--cleanup=verbatim"];
+            git.run(&[&["commit", "--quiet"][..], &amend].concat()).await?;
+        }
+        Ok(())
+    }
+
+    fn withheld_files(&self) -> impl Iterator<Item = &Change> {
+        self.withheld.iter().map(|(change, _)| change).filter(|change| change.kind == Kind::New)
+    }
+}
+
+pub(super) async fn has_staged(git: &Git) -> Result<bool, git::Error> {
+    let same = ["diff-index", "--cached", "--quiet", "--ignore-submodules=none", "HEAD", "--"];
+    Ok(!git.test(&same).await?)
 }
 
 async fn update_index(
@@ -52,9 +76,15 @@ impl Workspace {
     pub(super) async fn changes(&self) -> Result<Changes, git::Error> {
         let Status { head, changes } = Status::read(&self.git).await?;
         let (mut kept, mut withheld) = (Vec::new(), Vec::new());
-        for change in changes {
+        let incoming = self.incoming_files().await?;
+        for mut change in changes {
             let why = match change.kind {
+                Kind::New if incoming.contains(&change.path) => None,
                 Kind::New => why_withheld(&self.root().join(&change.path)),
+                Kind::Submodule { moved: true, .. } if self.lags_behind(&change.path).await => {
+                    change.unstaged = false;
+                    Some("a submodule that needs `git submodule update`")
+                }
                 Kind::Submodule { dirty: true, .. } => Some("edits inside a submodule"),
                 _ => None,
             };
@@ -66,6 +96,15 @@ impl Workspace {
             withheld.extend(why.map(|why| (change, why)));
         }
         Ok(Changes { head, kept, withheld })
+    }
+
+    /// The files of a commit that is being merged. To withhold one would be to delete it.
+    async fn incoming_files(&self) -> Result<HashSet<PathBuf>, git::Error> {
+        if self.checkout.operation_in_progress() != Some("merge") {
+            return Ok(HashSet::new());
+        }
+        let names = self.git.call(&["ls-tree", "-rz", "--name-only", "MERGE_HEAD"]).bytes().await?;
+        Ok(names.split(|byte| *byte == 0).map(|name| OsStr::from_bytes(name).into()).collect())
     }
 
     /// The tree that a commit of `changes` would have. It is built in a copy of the index.

@@ -150,6 +150,7 @@ impl Checkout {
             entered: false,
             restored: None,
             released: false,
+            left_behind: Default::default(),
             setup_done: self.site.place == Place::Local,
             epoch: process::now(),
             tenant: None,

@@ -4,7 +4,7 @@ use super::publish::Merge;
 use super::snapshot::Content;
 use super::{Workspace, unfit};
 use crate::git::{self, Status};
-use crate::protocol::{Failure, Stage};
+use crate::protocol::{Failure, Place, Stage};
 use crate::rules::text;
 
 impl Workspace {
@@ -20,7 +20,7 @@ impl Workspace {
             Some(commit) => Some(self.read_snapshot(commit).await?),
             None => None,
         };
-        self.snapshots.borrow_mut().stored = snapshot.clone();
+        self.snapshots.borrow_mut().remember(snapshot.clone(), content.clone());
         let saved = snapshot.as_deref().zip(content.as_ref());
         let on_branch = status.head.branch.as_ref() == Some(&self.pin.branch);
         // Files that this checkout has kept since its own last snapshot are newer than it.
@@ -33,6 +33,9 @@ impl Workspace {
         if !kept {
             if !on_branch {
                 self.switch_to_branch(pushed.as_deref(), content.as_ref()).await?;
+            }
+            if self.checkout.site.place == Place::Pod && !record.entered {
+                notes.extend(self.init_submodules().await);
             }
             if let Some((commit, content)) = saved {
                 notes.extend(self.restore(commit, content).await?);
@@ -65,11 +68,23 @@ impl Workspace {
         Ok(Some(commit))
     }
 
-    pub(super) async fn fetch_lfs(&self, commit: &str) -> Result<(), git::Error> {
-        match self.checkout.remote().filter(|_| self.pin.uses_lfs) {
-            Some(remote) => remote.lfs("fetch", commit).await,
-            None => Ok(()),
+    /// Fetches what git would otherwise fetch while it checks `commit` out, with no credential.
+    pub(super) async fn fetch_contents(&self, commit: &str) -> Result<(), git::Error> {
+        let Some(remote) = self.checkout.remote() else { return Ok(()) };
+        if self.checkout.config.is_on(&format!("remote.{}.promisor", remote.name))
+            && let [Some(head)] = self.git.resolve(["HEAD"]).await?
+        {
+            // To count changed lines, a partial clone has to get the files, and does so in one go.
+            for range in [format!("{head}..{commit}"), format!("{head}...{commit}")] {
+                let plain = ["--shortstat", "--no-ext-diff", "--no-textconv"];
+                if let Err(error) =
+                    remote.git.run(&[&["diff"][..], &plain, &[&range, "--"]].concat()).await
+                {
+                    tracing::warn!("files were not fetched ahead: {error}");
+                }
+            }
         }
+        if self.pin.uses_lfs { remote.lfs("fetch", commit).await } else { Ok(()) }
     }
 
     /// Merges a remote branch into the card's. Returns what the agent must be told, if it can't.
@@ -113,33 +128,62 @@ impl Workspace {
         let [local] = self.git.resolve([&self.branch_ref()]).await?;
         let saved = saved.map(|content| content.tip.as_deref().unwrap_or(&content.head));
         let start = local.as_deref().or(saved).or(pushed).unwrap_or(&self.pin.base_ref);
-        self.fetch_lfs(start).await?;
+        self.fetch_contents(start).await?;
         let create = ["--no-track", "--create", branch, start];
         let target = if local.is_some() { &[branch][..] } else { &create };
-        self.git.run(&[&["switch", "--quiet", "--no-overwrite-ignore"], target].concat()).await?;
+        Ok(self.switch(target).await?)
+    }
+
+    pub(super) async fn switch(&self, target: &[&str]) -> Result<(), git::Error> {
+        let args = [&["switch", "--quiet", "--no-overwrite-ignore"], target].concat();
+        let place = async || {
+            self.git.run(&["rev-parse", "HEAD", "--symbolic-full-name", "HEAD"]).await.ok()
+        };
+        let before = place().await;
+        match self.with_submodules(self.git.run(&args)).await {
+            // Git exits with the status of the post-checkout hook, after the switch is made.
+            Err(error) if place().await == before => return Err(error),
+            Err(error) => tracing::warn!("a hook failed after the switch: {error}"),
+            Ok(_) => {}
+        }
         Ok(())
+    }
+
+    /// Moves from `head` to a snapshot that descends from it. False if a file is in the way.
+    async fn unpack(&self, head: &str, commit: &str, saved: &Content) -> Result<bool, Failure> {
+        let git = self.git.without_hooks();
+        git.run(&["update-index", "-q", "--refresh"]).await.ok();
+        // Files first and the branch last, so that a kill in between loses nothing.
+        let files = ["read-tree", "-m", "-u", head, commit];
+        if let Err(error) = self.with_submodules(git.run(&files)).await {
+            tracing::warn!("the snapshot was not unpacked: {error}");
+            return Ok(false);
+        }
+        git.run(&["reset", "--quiet", &saved.head, "--"]).await?;
+        if let Some(merging) = &saved.merging {
+            let path = self.checkout.git_dir.join("MERGE_HEAD");
+            crate::disk::replace(&path, format!("{merging}\n"))?;
+        }
+        Ok(true)
     }
 
     /// Commits come back as commits and edits as edits. What can't be put back is kept and named.
     async fn restore(&self, commit: &str, saved: &Content) -> Result<Option<String>, Failure> {
         let git = self.git.without_hooks();
-        self.fetch_lfs(commit).await?;
+        self.fetch_contents(commit).await?;
         let changes = self.changes().await?;
         let head = changes.head.commit.as_deref().unwrap_or_default();
-        let restored = if !changes.kept.is_empty() {
+        // Git refuses to overwrite an untracked file, so those need not stop a try.
+        let untouched = changes.kept.iter().all(git::Change::is_untracked);
+        let restored = if untouched
+            && git.is_ancestor(head, &saved.head).await?
+            && self.unpack(head, commit, saved).await?
+        {
+            true
+        } else if !changes.kept.is_empty() {
             // A restore that was cut short, or a volume that outlived its state.
             git.is_ancestor(&saved.head, head).await? && self.tree_of(&changes).await? == saved.tree
-        } else if git.is_ancestor(head, &saved.head).await? {
-            // Files first and the branch last, so that a kill in between loses nothing.
-            git.run(&["update-index", "-q", "--refresh"]).await.ok();
-            git.run(&["read-tree", "-m", "-u", head, commit]).await?;
-            git.run(&["reset", "--quiet", &saved.head, "--"]).await?;
-            if let Some(merging) = &saved.merging {
-                let path = self.checkout.git_dir.join("MERGE_HEAD");
-                crate::disk::replace(&path, format!("{merging}\n"))?;
-            }
-            true
-        } else if git.is_ancestor(&saved.head, head).await? {
+        } else if head != saved.head && git.is_ancestor(&saved.head, head).await? {
             let applied = git.run(&["cherry-pick", "--no-commit", "--mainline=1", commit]).await;
             git.run(&["reset", "--quiet"]).await?;
             applied.is_ok()

@@ -19,7 +19,9 @@ impl Workspace {
 
     /// What `setup` leaves running lives as long as the pod.
     pub async fn set_up(&self, setup: &str) -> Result<(), Failure> {
+        let before = self.changes().await?;
         let ran = self.run_script(setup, false).await;
+        self.remember_setup(&before).await?;
         ran.map_err(|log| Failure::transient(Stage::Setup, format!("The setup command {log}")))?;
         self.checkout.update_record(|record| record.setup_done = true)
     }

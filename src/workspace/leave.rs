@@ -1,7 +1,7 @@
 //! Gives a person their checkout back as they left it, if that can be done without loss.
 
 use super::Workspace;
-use crate::git::Kind;
+use crate::git::{Change, Kind, Status};
 use crate::protocol::Failure;
 
 impl Workspace {
@@ -51,8 +51,7 @@ impl Workspace {
             (Some(branch), _) => ["--", branch],
             (None, commit) => ["--detach", commit.as_deref().unwrap_or("HEAD")],
         };
-        let switch = [&["switch", "--quiet", "--no-overwrite-ignore"][..], &home].concat();
-        if let Err(error) = self.git.run(&switch).await {
+        if let Err(error) = self.switch(&home).await {
             return self.turn_back(error.into(), record.entered).await;
         }
         if published.is_none()
@@ -60,8 +59,12 @@ impl Workspace {
         {
             quiet.run(&["update-ref", "-d", &self.branch_ref()]).await?;
         }
-        self.checkout.unpin();
-        Ok(())
+        let left = Status::read(&self.git).await?.changes;
+        if left.is_empty() {
+            self.checkout.unpin();
+        }
+        self.checkout
+            .update_record(|record| record.left_behind = left.iter().map(Change::name).collect())
     }
 
     /// A switch that failed before it moved leaves HEAD on the snapshot, which is no place to be.

@@ -7,6 +7,7 @@ mod file_modes;
 mod gates;
 mod leave;
 mod lock;
+mod passed;
 mod project;
 mod publish;
 mod record;
@@ -16,6 +17,7 @@ mod sandbox;
 mod sign;
 mod site;
 mod snapshot;
+mod submodules;
 mod survey;
 mod tamper;
 

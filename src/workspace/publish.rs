@@ -1,10 +1,7 @@
 //! Commit, merge the fresh base, run the gates once, push: in that order.
 
-use serde::{Deserialize, Serialize};
-
 use super::Workspace;
-use super::changes::Changes;
-use crate::disk;
+use super::changes::{Changes, has_staged};
 use crate::git::{self, Kind};
 use crate::protocol::{Failure, Stage};
 use crate::rules::text;
@@ -36,15 +33,6 @@ pub(super) enum Merge {
     Refused(String),
 }
 
-/// The last tree that passed the gates.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Passed {
-    gates: Vec<String>,
-    tree: String,
-    /// The work tree as the gates left it, if they wrote to it. That is not the agent's work.
-    litter: Option<String>,
-}
-
 impl Workspace {
     /// `published` is the head that this card last pushed.
     pub async fn publish(
@@ -54,7 +42,7 @@ impl Workspace {
         announce: impl Fn(&str, &str),
     ) -> Result<Publication, PublishError> {
         let unreachable = |error| Failure::transient(Stage::Push, error);
-        let changes = self.changes().await?;
+        let changes = self.agents_changes().await?;
         self.check_committable(&changes)?;
         let (pushed, base) = tokio::join!(self.fetch_branch(), self.fetch_named(&self.pin.base));
         let withheld = changes.withheld_names();
@@ -73,10 +61,9 @@ impl Workspace {
             head = self.changed_head().await?;
         }
         if !self.has_passed(&head.tree) {
-            self.run_gates(&announce)
-                .await
-                .map_err(|log| PublishError::Setback(Stage::Gates, log))?;
-            self.remember_pass(&head.tree).await?;
+            let verdict = self.run_gates(&announce).await;
+            self.remember_gates(verdict.is_ok().then_some(&head.tree)).await?;
+            verdict.map_err(|log| PublishError::Setback(Stage::Gates, log))?;
         }
         let head = self.sign_unpushed(head.commit).await?;
         if let Some(remote) = self.checkout.remote() {
@@ -88,7 +75,7 @@ impl Workspace {
 
     /// What git shows of the card's work.
     pub async fn work(&self, published: Option<&str>) -> Result<Work, Failure> {
-        let changes = self.changes().await?;
+        let changes = self.agents_changes().await?;
         let head = changes.head.commit.as_deref().unwrap_or("HEAD");
         Ok(if self.has_loose_work(&changes).await? {
             Work::Unpublished
@@ -117,17 +104,8 @@ impl Workspace {
 
     async fn differs_from_base(&self, commit: &str) -> Result<bool, git::Error> {
         let range = format!("{}...{commit}", self.pin.base_ref);
-        let same = ["diff", "--quiet", "--no-ext-diff", "--no-textconv", &range, "--"];
-        Ok(!self.git.test(&same).await?)
-    }
-
-    async fn has_loose_work(&self, changes: &Changes) -> Result<bool, Failure> {
-        if changes.kept.is_empty() {
-            return Ok(false);
-        }
-        let Some(litter) = self.passed().litter else { return Ok(true) };
-        let [tree] = self.git.resolve(["HEAD^{tree}"]).await?;
-        Ok(tree != Some(self.passed().tree) || self.tree_of(changes).await? != litter)
+        let plain = ["--no-ext-diff", "--no-textconv", "--ignore-submodules=none"];
+        Ok(!self.git.test(&[&["diff", "--quiet"][..], &plain, &[&range, "--"]].concat()).await?)
     }
 
     fn check_committable(&self, changes: &Changes) -> Result<(), PublishError> {
@@ -179,9 +157,7 @@ impl Workspace {
                 break;
             }
             changes.stage(&self.git).await?;
-            if !merging
-                && self.git.test(&["diff-index", "--cached", "--quiet", "HEAD", "--"]).await?
-            {
+            if !merging && !has_staged(&self.git).await? {
                 break;
             }
             announce("commit", message.lines().next().unwrap_or_default());
@@ -191,8 +167,9 @@ impl Workspace {
                 let hint = self.denial_hint(&error.to_string());
                 PublishError::Setback(Stage::Commit, format!("{error}{hint}"))
             })?;
+            changes.undo_leaks(&self.git).await?;
             let before = changes.head.commit.take();
-            changes = self.changes().await?;
+            changes = self.agents_changes().await?;
             let head = changes.head.commit.clone().unwrap_or_default();
             if let Err(failure) = self.sign_unpushed(head).await {
                 if let Some(before) = before.filter(|_| !merging) {
@@ -205,11 +182,13 @@ impl Workspace {
     }
 
     pub(super) async fn merge(&self, commit: &str, name: &str) -> Result<Merge, git::Error> {
-        self.fetch_lfs(commit).await?;
+        self.fetch_contents(commit).await?;
         let message = format!("Merge {name} into {}", self.pin.branch);
         let plain = ["--quiet", "--ff", "--commit", "--no-squash", "--no-autostash", "--no-edit"];
         let args = [&["merge"][..], &plain, &["-m", &message, commit]].concat();
-        let Err(error) = self.git.run(&args).await else { return Ok(Merge::Done) };
+        let Err(error) = self.with_submodules(self.git.run(&args)).await else {
+            return Ok(Merge::Done);
+        };
         let changes = self.changes().await?.kept;
         let conflicts =
             changes.iter().filter(|change| matches!(change.kind, Kind::Conflict { .. }));
@@ -238,28 +217,6 @@ impl Workspace {
             ([Some(commit), Some(tree)], true) => Ok(Tip { commit, tree }),
             _ => Err(PublishError::NoDiff),
         }
-    }
-
-    fn passed(&self) -> Passed {
-        let stored = disk::load_json(&self.checkout.state.join("passed.json"));
-        stored.ok().flatten().unwrap_or_default()
-    }
-
-    fn has_passed(&self, tree: &str) -> bool {
-        let passed = self.passed();
-        passed.tree == tree && passed.gates == self.pin.project.gates
-    }
-
-    async fn remember_pass(&self, tree: &str) -> Result<(), Failure> {
-        let gates = self.pin.project.gates.clone();
-        let mut passed = Passed { gates, tree: tree.to_owned(), litter: None };
-        if !passed.gates.is_empty() {
-            let changes = self.changes().await?;
-            if !changes.kept.is_empty() {
-                passed.litter = Some(self.tree_of(&changes).await?);
-            }
-        }
-        Ok(disk::save_json(&self.checkout.state.join("passed.json"), &passed)?)
     }
 
     /// Success is the remote showing the commit, whatever the push itself said.

@@ -1,12 +1,13 @@
 //! What is remembered about a checkout while a card has it, in a place that no agent can reach.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::project::Project;
 use super::tamper::Fingerprints;
-use crate::git::Head;
+use crate::git::{Change, Head, Status};
 use crate::protocol::ForgeKind;
 
 pub(super) const FILE: &str = "record.json";
@@ -40,6 +41,9 @@ pub struct Record {
     pub(super) restored: Option<String>,
     /// A run ended in good order but stayed put, so the checkout is its person's again.
     pub(super) released: bool,
+    /// The card's files that no snapshot holds, and which so stayed when the person got back home.
+    #[serde(default)]
+    pub(super) left_behind: BTreeSet<String>,
     pub(super) setup_done: bool,
     /// Ranks this checkout's snapshots against another pod's: the later pod has the larger one.
     pub(super) epoch: u64,
@@ -54,6 +58,14 @@ impl Record {
         let left_there = head.branch.as_ref() == Some(&self.pin.branch)
             || (self.entered && head.branch.is_none());
         left_there.then_some(&self.home)
+    }
+
+    /// Whether the changes in `status` are the card's.
+    pub fn holds_work(&self, status: &Status) -> bool {
+        let was_left =
+            |change: &Change| change.is_untracked() && self.left_behind.contains(&change.name());
+        self.holds_work_at(&status.head)
+            || (!status.changes.is_empty() && status.changes.iter().all(was_left))
     }
 
     /// Whether loose edits at `head` are the card's. On the person's own branch they are theirs.

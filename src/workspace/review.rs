@@ -19,7 +19,7 @@ impl Workspace {
     pub async fn review_checkout(&self, wanted: Option<&str>) -> Result<ReviewCheckout, Failure> {
         let wanted = wanted.unwrap_or(&self.pin.branch).trim_start_matches("refs/heads/");
         let head = self.find_commit(wanted).await?;
-        self.fetch_lfs(&head).await?;
+        self.fetch_contents(&head).await?;
         let parent = self.checkout.site.scratch.join("review");
         crate::disk::private_dir(&parent)?;
         let paths = Paths { writable: vec![parent.clone()], ..Paths::default() };

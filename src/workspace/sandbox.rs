@@ -132,7 +132,11 @@ pub(super) fn context(
         !repository.iter().any(|part| part.starts_with(&path) || path.starts_with(part))
     };
     let added = extra.write.iter().map(|path| expand(path));
-    paths.writable.extend(added.filter(|path| writes || clear_of_repository(path)));
+    for path in added.filter(|path| writes || clear_of_repository(path)) {
+        // A rule needs its path to exist. This fails harmlessly on a file.
+        let _ = fs::create_dir_all(&path);
+        paths.writable.push(path);
+    }
     paths.writable.extend(DEVICES.iter().map(PathBuf::from).chain([site.tmp()]));
     if writes {
         paths.writable.extend(repository.map(PathBuf::clone));

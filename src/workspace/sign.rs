@@ -26,8 +26,10 @@ impl Workspace {
 
     async fn resign(&self, head: String) -> Result<String, git::Error> {
         let sealed = &self.checkout.sealed.git;
-        let order = ["rev-list", "--reverse", "--topo-order", &head, "--not", "--remotes"];
-        let unpushed = sealed.run(&[&order[..], &[&self.pin.base_ref, "--"]].concat()).await?;
+        let order = ["rev-list", "--reverse", "--topo-order", &head];
+        // A commit that only a snapshot holds has not been published.
+        let published = ["--not", "--exclude=*/conveyor-wip/*", "--remotes", &self.pin.base_ref];
+        let unpushed = sealed.run(&[&order[..], &published, &["--"]].concat()).await?;
         let mut remade = HashMap::<&str, String>::new();
         for commit in unpushed.lines() {
             let raw = sealed.run(&["cat-file", "commit", commit]).await?;

@@ -12,10 +12,16 @@ use crate::protocol::{Failure, Place, Stage};
 pub(super) struct Memory {
     /// Where the snapshot's ref is, as far as this process knows.
     pub stored: Option<String>,
-    /// What it holds, if this process wrote it.
+    /// What it holds, if this process has written or read it.
     content: Option<Content>,
     /// A later pod has the card, so this one saves beside it.
     superseded: bool,
+}
+
+impl Memory {
+    pub fn remember(&mut self, stored: Option<String>, content: Option<Content>) {
+        (self.stored, self.content) = (stored, content);
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -115,7 +121,11 @@ impl Workspace {
         let branch = self.branch_ref();
         let (changes, refs) =
             tokio::join!(self.changes(), self.git.resolve([&branch, "MERGE_HEAD"]));
-        let (changes, [tip, merging]) = (changes?, refs?);
+        let (mut changes, [tip, merging]) = (changes?, refs?);
+        // The next pod makes its own. A person's checkout is cleared of them, so a ref holds them.
+        if self.checkout.site.place == Place::Pod {
+            self.withhold_byproducts(&mut changes);
+        }
         let mut saved = Saved { withheld: changes.withheld_names(), ..Saved::default() };
         let head = changes.head.commit.clone().or(tip.clone());
         let head = head.ok_or_else(|| super::unfit("neither HEAD nor the card's branch exists"))?;
@@ -140,8 +150,7 @@ impl Workspace {
             let stored = self.store(commit.as_deref(), record.epoch).await;
             saved.diverted_to = stored.map_err(|error| Failure::transient(Stage::Push, error))?;
             saved.stored = commit.clone();
-            let mut memory = self.snapshots.borrow_mut();
-            (memory.stored, memory.content) = (commit, content);
+            self.snapshots.borrow_mut().remember(commit, content);
         }
         Ok(saved)
     }

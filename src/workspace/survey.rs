@@ -4,7 +4,7 @@ use super::project::{self, Project};
 use super::remote::{Heads, Remote};
 use super::{Checkout, unfit};
 use crate::git::{self, Head};
-use crate::protocol::{Failure, ForgeKind, Stage};
+use crate::protocol::{Failure, ForgeKind, Place, Stage};
 use crate::rules::text;
 
 pub struct Survey {
@@ -30,6 +30,9 @@ impl Checkout {
             })?,
             None => Heads::default(),
         };
+        if current.commit.is_none() && self.site.place == Place::Pod {
+            self.adopt_object_format(&heads).await?;
+        }
         let born = current.branch.as_deref().filter(|_| current.commit.is_some());
         let own_branch = born.is_some_and(|branch| branch.starts_with("conveyor/"));
         let guess = if own_branch { base.or(born) } else { born.or(base) };
@@ -90,11 +93,27 @@ impl Checkout {
     async fn reach(&self, remote: &Remote<'_>) -> Result<Heads, git::Error> {
         let heads = remote.heads(remote.name, &["*"]).await?;
         // Without its history there is no merge base. No agent has run yet, so git can be itself.
-        if self.common_dir.join("shallow").exists() && self.record().is_ok_and(|r| r.is_none()) {
+        let untouched = || self.record().is_ok_and(|r| r.is_none_or(|record| record.released));
+        if self.common_dir.join("shallow").exists() && untouched() {
             let deepen = ["fetch", "--quiet", "--no-tags", "--unshallow", "--", remote.name];
             self.site.plain_git(&self.root).run(&deepen).await?;
         }
         Ok(heads)
+    }
+
+    /// A pod's repository is made before the remote can be asked which hash it uses.
+    async fn adopt_object_format(&self, heads: &Heads) -> Result<(), Failure> {
+        let is_sha256 = heads.commits.values().any(|commit| commit.len() == 64);
+        if !is_sha256 || self.config.get("extensions.objectformat").is_some() {
+            return Ok(());
+        }
+        let git = self.site.plain_git(&self.root);
+        git.run(&["config", "core.repositoryFormatVersion", "1"]).await?;
+        git.run(&["config", "extensions.objectFormat", "sha256"]).await?;
+        Err(Failure::transient(
+            Stage::Workspace,
+            "the remote uses SHA-256, so the clone starts over",
+        ))
     }
 
     /// The ref that holds `branch` at its freshest.
@@ -139,6 +158,11 @@ impl Checkout {
                 "this repository uses Git LFS, which is not set up here; \
                  install git-lfs and run `git lfs install`",
             ));
+        }
+        if uses_lfs {
+            // The sealed folder links to it, and LFS won't make a folder through a link.
+            let store = self.common_dir.join("lfs");
+            std::fs::create_dir_all(&store).map_err(crate::disk::at(&store))?;
         }
         Ok(uses_lfs)
     }

@@ -1,6 +1,6 @@
 //! Notices changes to what a builder can write and a person's own programs would later run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -52,7 +52,7 @@ fn walk(path: &Path, depth: usize, marks: &mut BTreeMap<String, String>) {
 }
 
 /// By content, since a switch of branches rewrites files without changing them.
-fn mark(path: &Path, entry: &fs::Metadata) -> String {
+pub(super) fn mark(path: &Path, entry: &fs::Metadata) -> String {
     use sha2::Digest;
     let mut content = match entry.is_file() && entry.len() < 1 << 20 {
         true => fs::read(path).unwrap_or_default(),
@@ -78,15 +78,15 @@ fn without_upstreams(config: &str) -> String {
 }
 
 impl Workspace {
-    /// The watched files that were added or changed since this was last asked.
+    /// The watched files that were added, changed or removed since this was last asked.
     pub fn tampered(&self) -> Result<Vec<String>, Failure> {
         let Some(before) = self.checkout.record()?.map(|record| record.fingerprints) else {
             return Ok(Vec::new());
         };
         let now = Fingerprints::of(before.roots);
-        let differs = |(path, mark): &(&String, &String)| before.marks.get(*path) != Some(mark);
-        let changed: Vec<_> =
-            now.marks.iter().filter(differs).map(|(path, _)| path.clone()).collect();
+        let paths: BTreeSet<_> = before.marks.keys().chain(now.marks.keys()).collect();
+        let differs = |path: &&String| before.marks.get(*path) != now.marks.get(*path);
+        let changed: Vec<_> = paths.into_iter().filter(differs).cloned().collect();
         if !changed.is_empty() {
             self.checkout.update_record(|record| record.fingerprints = now)?;
         }
