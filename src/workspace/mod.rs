@@ -12,6 +12,7 @@ mod project;
 mod publish;
 mod record;
 mod remote;
+mod restore;
 mod review;
 mod sandbox;
 mod sign;

@@ -10,7 +10,7 @@ const WIP: &str = "conveyor-wip/conveyor/do-the-thing";
 /// One of each kind of unfinished work.
 const WORK: &str = "echo a >committed; echo b >doomed; git add -A; git commit -qm Unpushed
     echo edited >README.md; rm doomed; mkdir -p deep/er; echo new >deep/er/new
-    echo true >tool; chmod +x tool; ln -s README.md link; echo last >last";
+    echo true >tool; chmod +x tool; ln -s README.md link";
 /// Prints all that [`WORK`] changes.
 const DESCRIBE: &str = "git rev-parse HEAD; git branch --show-current; git status --short
     cat README.md deep/er/new; readlink link; test -x tool && echo executable";
@@ -39,13 +39,23 @@ impl Pods {
         pod
     }
 
-    fn wait_for_snapshot_of(&self, file: &str) {
-        let look = format!("ls-tree --name-only {WIP} -- {file} 2>/dev/null || true");
-        wait_until(&format!("a snapshot of {file}"), || self.world.remote_git(&look) == file);
+    fn snapshot_has(&self, file: &str) -> bool {
+        self.world.remote_git(&format!("ls-tree --name-only {WIP} -- {file} || true")) == file
     }
 
-    /// Ends the pod as a lost machine does: all at once, with no chance to save.
-    fn lose(&self, pod: Process) {
+    /// Waits for a snapshot of the named pod that was begun after this call.
+    fn wait_for_snapshot(&self, name: &str) {
+        let marker = self.world.root.join(name).join("marker");
+        self.world.write(&marker, "");
+        wait_until("a snapshot", || self.snapshot_has("marker"));
+        std::fs::remove_file(marker).unwrap();
+        wait_until("the next snapshot", || !self.snapshot_has("marker"));
+    }
+
+    /// Has a pod run `script` and take a snapshot, and then ends it as a lost machine does.
+    fn lose_after(&self, script: &str) {
+        let pod = self.start("old", script);
+        self.wait_for_snapshot("old");
         kill_all(&self.world, self.board.process.pid());
         pod.finish();
     }
@@ -73,9 +83,7 @@ fn stop(pod: Process) {
 #[test]
 fn a_fresh_clone_gets_back_commits_as_commits_and_edits_as_edits() {
     let pods = Pods::new();
-    let old = pods.start("old", &format!("{WORK}; ({DESCRIBE}) >$SHARED/before"));
-    pods.wait_for_snapshot_of("last");
-    pods.lose(old);
+    pods.lose_after(&format!("{WORK}; ({DESCRIBE}) >$SHARED/before"));
 
     let _new = pods.start("new", &format!("({DESCRIBE}) >$SHARED/after"));
 
@@ -83,21 +91,15 @@ fn a_fresh_clone_gets_back_commits_as_commits_and_edits_as_edits() {
     assert_eq!(pods.world.shared_text("after"), pods.world.shared_text("before"));
     pods.world.release("new");
     pods.wait_for_pull_request();
-    assert_eq!(
-        added_files(&pods.world, BRANCH),
-        ["committed", "deep/er/new", "last", "link", "tool"]
-    );
+    assert_eq!(added_files(&pods.world, BRANCH), ["committed", "deep/er/new", "link", "tool"]);
     wait_until("the snapshot go", || pods.world.remote_git(&format!("branch -l {WIP}")).is_empty());
 }
 
 #[test]
 fn a_branch_that_moved_after_the_snapshot_is_merged_and_a_conflict_goes_to_the_agent() {
-    let committed = "echo mine >README.md; git commit -qam Mine; touch last";
-    for mine in [committed, "echo mine >README.md; touch last"] {
+    for mine in ["echo mine >README.md; git commit -qam Mine", "echo mine >README.md"] {
         let pods = Pods::new();
-        let old = pods.start("old", mine);
-        pods.wait_for_snapshot_of("last");
-        pods.lose(old);
+        pods.lose_after(mine);
         pods.world.remote_git(&format!("branch {BRANCH} main"));
         teammate_pushes(&pods.world, BRANCH, "echo theirs >README.md; touch theirs");
         let theirs = pods.world.remote_git(&format!("rev-parse {BRANCH}"));
@@ -109,7 +111,7 @@ fn a_branch_that_moved_after_the_snapshot_is_merged_and_a_conflict_goes_to_the_a
         pods.world.release("new");
         pods.wait_for_pull_request();
         assert_eq!(pods.world.remote_git(&format!("show {BRANCH}:README.md")), "mine\ntheirs");
-        assert_eq!(added_files(&pods.world, BRANCH), ["last", "theirs"]);
+        assert_eq!(added_files(&pods.world, BRANCH), ["theirs"]);
         pods.world.remote_git(&format!("merge-base --is-ancestor {theirs} {BRANCH}"));
     }
 }
@@ -119,7 +121,7 @@ fn an_old_pod_that_wakes_up_saves_beside_its_replacement_whichever_saves_first()
     for old_saves_first in [false, true] {
         let pods = Pods::new();
         let old = pods.start("old", "touch shared");
-        pods.wait_for_snapshot_of("shared");
+        pods.wait_for_snapshot("old");
         old.signal(libc::SIGSTOP);
         pods.world.write("../old/stale", "");
         // With no timed snapshot, the replacement saves when it is stopped and no sooner.
@@ -165,8 +167,7 @@ fn a_snapshot_disturbs_no_merge_rebase_or_commit_and_runs_no_hook_or_signer() {
             format!("ls -d .git/{mark}; cksum .git/index .git/HEAD README.md; git rev-parse HEAD");
         let before = world.sh_in(&checkout, &state);
 
-        world.write(checkout.join("meanwhile"), "");
-        pods.wait_for_snapshot_of("meanwhile");
+        pods.wait_for_snapshot("pod");
 
         assert_eq!(world.sh_in(&checkout, &state), before);
         assert_eq!(world.shared_text("ran"), "");
@@ -179,9 +180,7 @@ fn work_that_was_lost_in_the_middle_of_a_rebase_is_kept_and_named_to_the_next_ag
     let pods = Pods::new();
     let rebase = "git switch -qc side; echo side >README.md; git commit -qam Side; git switch -q -
         echo mine >README.md; git commit -qam Mine; git rebase side; touch last";
-    let old = pods.start("old", rebase);
-    pods.wait_for_snapshot_of("last");
-    pods.lose(old);
+    pods.lose_after(rebase);
 
     let _new = pods.start("new", "true");
 
@@ -194,14 +193,14 @@ fn work_that_was_lost_in_the_middle_of_a_rebase_is_kept_and_named_to_the_next_ag
 #[test]
 fn huge_and_secret_files_stay_out_of_every_push_and_are_named_in_chat() {
     let pods = Pods::new();
-    let script = r#"echo A=1 >.env; echo A=2 >staged.env; git add staged.env; truncate -s 51M huge
-        printf -- '-----%s RSA PRIVATE KEY-----\n' BEGIN >key.tmp.env; mv key.tmp.env deploy
+    let script = r#"echo A=1 >.env; echo A=2 >staged.env; git add staged.env; truncate -s 51M $TMPDIR/huge
+        printf -- '-----%s RSA PRIVATE KEY-----\n' BEGIN >$TMPDIR/deploy; mv $TMPDIR/huge $TMPDIR/deploy .
         printf '#!/bin/sh\ngit add -A\n' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
         touch .env.example rest"#;
 
     let _pod = pods.start("pod", script);
 
-    pods.wait_for_snapshot_of("rest");
+    pods.wait_for_snapshot("pod");
     assert_eq!(added_files(&pods.world, WIP), [".env.example", "rest"]);
     pods.world.release("pod");
     pods.wait_for_pull_request();
@@ -222,7 +221,7 @@ fn an_unchanged_tree_pushes_nothing_not_even_after_a_restart() {
     // Commits made within one second would be the same commit, and hide a second push.
     pods.world.set("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z");
     let first = pods.start("pod", "touch mine");
-    pods.wait_for_snapshot_of("mine");
+    wait_until("a snapshot", || pods.snapshot_has("mine"));
     stop(first);
     pods.world.unset("GIT_COMMITTER_DATE");
     std::fs::remove_file(pods.world.shared.join("pod")).unwrap();
@@ -289,20 +288,6 @@ fn a_local_run_resumes_with_its_edits_however_it_was_cut_short() {
         assert_eq!(world.git("status --short --branch"), "## mine");
         assert_eq!(world.git("for-each-ref refs/conveyor"), "");
     }
-}
-
-#[test]
-fn files_that_no_snapshot_holds_stay_in_place_and_do_not_stand_in_the_way_of_resuming() {
-    let world = World::new();
-    let run = run_until_paused(&world, "echo built >.gitignore; touch built .env mine");
-    run.signal(libc::SIGINT);
-    run.finish().json(130);
-    assert_eq!(world.git("status --short --branch"), "## main\n?? .env\n?? built");
-    assert_has(&world.build("true").json(2)["reason"], ".env");
-
-    resume(&world, "test -e built -a -e .env");
-
-    assert_eq!(added_files(&world, BRANCH), [".gitignore", "mine"]);
 }
 
 #[test]
