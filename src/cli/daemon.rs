@@ -54,6 +54,11 @@ fn configure(settings: &Settings, scratch: &std::path::Path) -> Result<pod::Conf
         .into());
     }
     let place = env.get(vars::PLACE).and_then(|place| place.parse().ok()).unwrap_or(Place::Pod);
+    let mut site = settings.site(place, scratch);
+    // An agent's git should trust what the daemon trusts, and would not by itself.
+    if let (Some(file), None) = (env.path("SSL_CERT_FILE"), env.get("GIT_SSL_CAINFO")) {
+        site.env.set("GIT_SSL_CAINFO", file);
+    }
     Ok(pod::Config {
         endpoint,
         task_id: named(vars::TASK_ID, claims.task_id)?,
@@ -62,7 +67,7 @@ fn configure(settings: &Settings, scratch: &std::path::Path) -> Result<pod::Conf
         runner: mode::runner_mode(settings.runner, claims.mode),
         agent_mode: settings.agent_mode,
         harness: settings.harness()?,
-        site: settings.site(place, scratch),
+        site,
         parent: env
             .get(vars::PARENT)
             .map(|who| if who == "run" { Parent::Run } else { Parent::Session }),

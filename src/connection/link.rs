@@ -16,6 +16,10 @@ use crate::rules::backoff::Backoff;
 const STEADY: Duration = Duration::from_secs(5);
 /// A board that ignores a call on this many connections does not know the method.
 const SILENCES: u32 = 3;
+/// A call that was in flight at this many cuts is their cause, and must let the others through.
+const CUTS: u32 = 6;
+/// Push ids are sent back a thousand at a time, and must fit in one message.
+const ID_BYTES: usize = 256;
 
 struct Link {
     shared: Rc<Shared>,
@@ -23,6 +27,8 @@ struct Link {
     /// The call that was in flight when the last connection ended.
     in_flight: Option<Request>,
     hello: Value,
+    /// Whether the board has answered a call on this connection, besides the greeting.
+    served: bool,
 }
 
 pub(super) async fn keep(
@@ -31,7 +37,7 @@ pub(super) async fn keep(
     news: UnboundedSender<Incoming>,
 ) {
     let hello = shared.payload(&ConnectAgent { boot: crate::process::unique() });
-    let mut link = Link { shared, queue, in_flight: None, hello };
+    let mut link = Link { shared, queue, in_flight: None, hello, served: false };
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(15));
     loop {
         let began = Instant::now();
@@ -43,7 +49,7 @@ pub(super) async fn keep(
         }
         if was_up {
             let _ = news.send(Incoming::Disconnected);
-            if began.elapsed() > STEADY {
+            if std::mem::take(&mut link.served) || began.elapsed() > STEADY {
                 backoff.reset();
             }
         }
@@ -102,9 +108,16 @@ impl Link {
                     let reason = format!("the board does not answer {}", request.method);
                     (Err(Refusal::unreachable(reason)), Some(Lost::Silent))
                 }
-                Err(lost) => return lost,
+                Err(lost) => {
+                    request.cuts += 1;
+                    let reason = format!("the board hangs up on {}", request.method);
+                    (Err(Refusal::unreachable(reason)), Some(lost))
+                }
             };
-            let settled = |request: &mut Request| lost.is_none() || request.silences >= SILENCES;
+            self.served = lost.is_none();
+            let settled = |request: &mut Request| {
+                lost.is_none() || request.silences >= SILENCES || request.cuts >= CUTS
+            };
             if let Some(request) = self.in_flight.take_if(settled) {
                 let _ = request.reply.send(answer);
             }
@@ -128,7 +141,10 @@ fn deliver(event: &str, data: Value, news: &UnboundedSender<Incoming>) {
     let incoming = if event.starts_with(terminal::PREFIX) {
         terminal::Command::from_wire(event, data).map(Incoming::Terminal)
     } else if event.starts_with(Push::PREFIX) {
-        Push::from_wire(event, data).map(Incoming::Push)
+        Push::from_wire(event, data).and_then(|delivery| match delivery.id.len() {
+            ..=ID_BYTES => Ok(Incoming::Push(delivery)),
+            _ => Err(format!("its `id` is over {ID_BYTES} bytes")),
+        })
     } else {
         Err("it is not an event of this protocol".to_owned())
     };

@@ -51,6 +51,8 @@ struct Request {
     payload: Value,
     /// How often the board has left it unanswered.
     silences: u32,
+    /// How often the connection has ended under it.
+    cuts: u32,
     reply: oneshot::Sender<Result<Value, Refusal>>,
 }
 
@@ -82,7 +84,8 @@ impl Connection {
             )));
         }
         let (reply, answer) = oneshot::channel();
-        let _ = self.requests.send(Request { method: C::METHOD, payload, silences: 0, reply });
+        let _ =
+            self.requests.send(Request { method: C::METHOD, payload, silences: 0, cuts: 0, reply });
         let gone = |_| Refusal::unauthorized("the board has ended this session");
         read_reply::<C>(answer.await.map_err(gone)??)
     }

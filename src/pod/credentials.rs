@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use url::Url;
 
+use super::lifeline::Ask;
 use super::session::Session;
 use crate::process;
-use crate::protocol::calls::{RefreshGitCredential, RefreshToken, ReportGitCredentialFailure};
-use crate::protocol::{Claims, Place, Secret, vars};
+use crate::protocol::calls::{
+    RefreshGitCredential, RefreshToken, ReportGitCredentialFailure, Token,
+};
+use crate::protocol::{Claims, Place, Secret, Timestamp, vars};
 use crate::rules::backoff::Backoff;
 use crate::workspace::{Checkout, CredentialHelper};
 
@@ -23,6 +26,8 @@ pub struct GitCredentials {
     /// For when the board is away.
     last: RefCell<Option<Secret>>,
     reported: Cell<bool>,
+    /// An unanswered call costs the link, so the board is not asked again until the token fails.
+    unanswered: Cell<bool>,
 }
 
 impl GitCredentials {
@@ -32,23 +37,34 @@ impl GitCredentials {
     }
 }
 
+fn expiry(token: &Secret) -> Option<Timestamp> {
+    Some(Claims::read(token).ok()?.exp?.saturating_mul(1000))
+}
+
+/// A token that an earlier process was given outlives the one in the environment.
+pub fn longest_lived<'a>(given: &'a Secret, saved: Option<&'a Secret>) -> &'a Secret {
+    saved.filter(|saved| expiry(saved) > expiry(given)).unwrap_or(given)
+}
+
 /// Refreshes the JWT halfway through each one's life.
 pub async fn keep_token_fresh(session: Rc<Session>) {
-    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(600));
-    while let Some(expires) = Claims::read(&session.connection.token()).ok().and_then(|c| c.exp) {
-        let left = expires.saturating_mul(1000).saturating_sub(process::now());
+    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
+    while let Some(expires) = expiry(&session.connection.token()) {
+        let now = process::now();
+        let due = now.midpoint(expires.max(now));
+        tokio::time::sleep(backoff.next(fastrand::f64())).await;
         // The monotonic clock stops while a laptop sleeps, so look at the wall clock now and then.
-        let half = Duration::from_millis(left / 2).min(Duration::from_secs(6 * 3600));
-        tokio::time::sleep(
-            half.max(backoff.next(fastrand::f64()).min(Duration::from_secs(60)) / 4),
-        )
-        .await;
+        while let left @ 1.. = due.saturating_sub(process::now()) {
+            tokio::time::sleep(Duration::from_millis(left).min(Duration::from_secs(300))).await;
+        }
         match session.connection.call(&RefreshToken {}).await.map(|reply| reply.token) {
             Ok(Some(token)) if Claims::read(&token).is_ok() => {
+                if expiry(&token) > Some(expires) {
+                    backoff.reset();
+                }
                 session.secrets.borrow_mut().add(token.expose());
                 session.progress.update(|progress| progress.token = Some(token.clone()));
                 session.connection.set_token(token);
-                backoff.reset();
             }
             Ok(_) => tracing::warn!("the board gave no new token"),
             Err(refusal) => tracing::warn!("the token was not refreshed: {refusal}"),
@@ -79,13 +95,20 @@ pub async fn install(session: &Session, checkout: &mut Checkout) {
     if config.site.place == Place::Local {
         return;
     }
+    // A child has not cloned, and so has not yet seen the token in the URL.
+    let repo_url = session.welcome.borrow().repo_url.clone();
+    if let Some(url) = repo_url.filter(|_| session.credentials.last.borrow().is_none()) {
+        take_password(session, &url);
+    }
     let given = vars::FORGE_TOKENS.iter().find_map(|name| config.site.env.get(name));
     if let Some(token) = given.filter(|_| session.credentials.last.borrow().is_none()) {
         remember(session, Secret::new(token));
     }
     let origin = remote.origin().ascii_serialization();
-    session.credentials.origin.replace(Some(origin.clone()));
-    if git_token_for(session, &origin).await.is_some() {
+    session.credentials.origin.replace(Some(origin));
+    // This answer decides for good whether there is a helper, so it is worth a full wait.
+    refresh_git_token(session, config.call_timeout).await;
+    if session.credentials.last.borrow().is_some() {
         let program = config.program.to_string_lossy();
         let command = format!("{} git-credential", shlex::try_quote(&program).unwrap_or_default());
         checkout.use_credentials(CredentialHelper { command, socket: session.door.git_address() });
@@ -98,18 +121,39 @@ pub async fn git_token_for(session: &Session, origin: &str) -> Option<Secret> {
         return None;
     }
     if session.connection.is_up() {
-        let asked =
-            tokio::time::timeout(ASK_FOR, session.connection.call(&RefreshGitCredential {}));
-        if let Some(token) = asked.await.ok().and_then(|reply| reply.ok()?.token) {
-            remember(session, token);
-        }
+        refresh_git_token(session, ASK_FOR).await;
     }
     session.credentials.last.borrow().clone()
 }
 
+async fn refresh_git_token(session: &Session, limit: Duration) {
+    let credentials = &session.credentials;
+    if credentials.unanswered.get() {
+        return;
+    }
+    match tokio::time::timeout(limit, session.connection.call(&RefreshGitCredential {})).await {
+        Ok(Ok(Token { token: Some(token) })) => remember(session, token),
+        Ok(_) => {}
+        Err(_) => credentials.unanswered.set(true),
+    }
+}
+
 pub fn report_rejection(session: &Rc<Session>, origin: &str) {
-    if is_ours(session, origin) && !session.credentials.reported.replace(true) {
-        tracing::error!("{origin} rejected the git credential");
+    // If the board was passed over, it may well have a good token, and the next try asks it.
+    if !is_ours(session, origin) || session.credentials.unanswered.take() {
+        return;
+    }
+    match session.keeper.lifeline.clone().filter(|_| session.config.is_child()) {
+        Some(parent) => {
+            session.spawn(async move |_| drop(parent.ask(Ask::CredentialRejected).await))
+        }
+        None => report_once(session),
+    }
+}
+
+pub fn report_once(session: &Rc<Session>) {
+    if !session.credentials.reported.replace(true) {
+        tracing::error!("the remote rejected the git credential");
         session.spawn(async |session| {
             let _ = session.connection.call(&ReportGitCredentialFailure {}).await;
         });

@@ -15,6 +15,8 @@ use crate::protocol::{self, Failure};
 pub enum Ask {
     /// The child has reached the board.
     Connected,
+    /// So that a pod reports a dead git credential once, whichever session meets it.
+    CredentialRejected,
     Prepare {
         with_setup: bool,
     },

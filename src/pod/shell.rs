@@ -9,14 +9,13 @@ use super::session::Session;
 use crate::process::{Context, Paths};
 use crate::protocol::{Failure, Role, Stage, Status};
 
-pub async fn run(session: Rc<Session>) {
-    let mut program = tokio::select! {
-        started = start(&session) => match started {
-            Ok(program) => program,
-            Err(failure) => return session.set_status(Status::Failed(failure)),
-        },
-        () = session.closed() => return,
+pub async fn run(session: Rc<Session>) -> Result<(), Failure> {
+    let started = tokio::select! {
+        started = start(&session) => started,
+        () = session.closed() => return Ok(()),
     };
+    let mut program =
+        started.inspect_err(|failure| session.set_status(Status::Failed(failure.clone())))?;
     session.set_status(Status::Idle);
     loop {
         tokio::select! {
@@ -26,6 +25,7 @@ pub async fn run(session: Rc<Session>) {
         }
     }
     program.child.tree.stop(Duration::from_secs(2)).await;
+    Ok(())
 }
 
 async fn start(session: &Rc<Session>) -> Result<crate::terminal::Program, Failure> {

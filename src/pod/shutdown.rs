@@ -4,7 +4,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
 use super::children::ChildSessionSource;
@@ -37,7 +36,7 @@ pub enum Reason {
 pub async fn run(
     session: &Rc<Session>,
     reason: Reason,
-    work: Option<JoinHandle<()>>,
+    work: impl Future<Output = ()>,
     sources: &[Box<dyn ChildSessionSource>],
 ) -> Exit {
     match &reason {
@@ -50,7 +49,7 @@ pub async fn run(
     let deadline = Instant::now() + if is_child { CHILD_BUDGET } else { MAIN_BUDGET };
     session.closing.send_replace(true);
     let children = join_all(sources.iter().map(|source| source.ended()));
-    let _ = timeout_at(deadline, async { tokio::join!(children, join_all(work)) }).await;
+    let _ = timeout_at(deadline, async { tokio::join!(children, work) }).await;
 
     let (saved, _) = tokio::join!(
         timeout_at(deadline, keeper::save(session)),
@@ -86,9 +85,7 @@ pub async fn run(
 }
 
 async fn store_files(session: &Session) {
-    while let Some(frame) = session.terminal.take_frame() {
-        session.connection.send_frame(&frame).await;
-    }
+    session.send_frames().await;
     transcript::upload(session).await;
     let scrollback = session.terminal.scrollback();
     if session.welcome.borrow().stores_files && session.connection.is_up() && !scrollback.is_empty()

@@ -9,6 +9,8 @@ pub struct StopSignals([Signal; 3]);
 impl StopSignals {
     /// From here on they are caught, which pid 1 needs in order to get them at all.
     pub fn catch() -> io::Result<Self> {
+        // A write past a file size limit should fail as on a full disk, not end the process.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
         let [terminate, interrupt, hangup] = kinds.map(signal);
         Ok(Self([terminate?, interrupt?, hangup?]))

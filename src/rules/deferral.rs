@@ -6,6 +6,8 @@ pub enum Hold {
         kind: &'static str,
         id: String,
     },
+    /// The board has not yet had its time to accept the first connection.
+    Connecting,
     /// The last snapshot failed, so leaving would lose work.
     UnsavedWork,
     /// The board is away, and has not had everything.

@@ -4,6 +4,7 @@ mod modes;
 mod offsets;
 mod pty;
 mod relay;
+mod screen;
 mod scrollback;
 
 use std::cell::{Cell, RefCell};
@@ -99,18 +100,14 @@ impl Terminal {
         self.has_room.notify_one();
     }
 
-    /// The next frame for the viewer. With no viewer, there never is one.
-    pub async fn next_frame(&self) -> Frame {
-        loop {
-            if let Some(frame) = self.take_frame() {
-                return frame;
-            }
-            self.has_frames.notified().await;
-        }
+    /// Completes once there may be a new frame to take.
+    pub async fn has_frames(&self) {
+        self.has_frames.notified().await;
     }
 
+    /// The next frame for the viewer. With no viewer, there never is one.
     pub fn take_frame(&self) -> Option<Frame> {
-        self.relay.borrow_mut().next_frame(self.size.get())
+        self.relay.borrow_mut().next_frame()
     }
 
     /// Completes once a program has printed since the last call.
@@ -124,15 +121,16 @@ impl Terminal {
 
     /// What a person would see now, as plain text.
     pub fn screen_text(&self) -> String {
-        self.relay.borrow().scrollback().screen_text(self.size.get())
+        self.relay.borrow_mut().scrollback.screen().text()
     }
 
     pub fn scrollback(&self) -> Vec<u8> {
-        self.relay.borrow().scrollback().read(0, usize::MAX)
+        self.relay.borrow().scrollback.read(0, usize::MAX)
     }
 
     fn resize(&self, size: Size) {
         self.size.set(size);
+        self.relay.borrow_mut().scrollback.screen().resize(size);
         if let Some(pty) = self.pty.borrow().as_ref() {
             pty.resize(size);
         }
@@ -144,18 +142,20 @@ impl Terminal {
             return tracing::warn!("terminal input dropped: the program is not reading");
         }
         typeahead.extend(keys);
-        self.typed.notify_one();
+        self.typed.notify_waiters();
     }
 
-    async fn pump_input(&self, pty: &Pty) {
-        loop {
+    /// Keys go to the latest program, not to what an earlier one left running.
+    async fn pump_input(&self, pty: &Rc<Pty>) {
+        while self.pty.borrow().as_ref().is_some_and(|latest| Rc::ptr_eq(latest, pty)) {
             let keys: Vec<u8> = self.typeahead.take().into();
             if keys.is_empty() {
                 self.typed.notified().await;
             } else if pty.write_all(&keys).await.is_err() {
-                return std::future::pending().await;
+                break;
             }
         }
+        std::future::pending().await
     }
 
     async fn pump_output(&self, pty: &Pty) {
@@ -178,7 +178,7 @@ impl Terminal {
     fn append(&self, bytes: &[u8]) {
         let (mut relay, now) = (self.relay.borrow_mut(), Instant::now());
         relay.append(bytes, now);
-        self.offsets.borrow_mut().cover(relay.scrollback().end());
+        self.offsets.borrow_mut().cover(relay.scrollback.end());
         self.last_output.set(now);
         self.has_frames.notify_one();
         self.printed.notify_one();

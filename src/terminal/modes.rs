@@ -1,4 +1,4 @@
-//! Follows the terminal's private modes (`ESC [ ? N h`) through bytes that nothing else will see.
+//! Follows the terminal's private modes (`ESC [ ? N h`), which a screen model keeps only in part.
 
 use std::collections::BTreeMap;
 
@@ -29,10 +29,10 @@ impl Modes {
         match (self.open.len(), byte) {
             (_, 0x1b) => self.open.splice(.., [byte]).for_each(drop),
             (1, b'c') => *self = Self::default(),
-            (1, b'[') | (2, b'?') | (3..LONGEST_SEQUENCE, b'0'..=b'9' | b';') => {
+            (1, b'[') | (2, b'?') | (2..LONGEST_SEQUENCE, b'0'..=b'9' | b';') => {
                 self.open.push(byte)
             }
-            (4.., b'h' | b'l') => {
+            (4.., b'h' | b'l') if self.open[2] == b'?' => {
                 let numbers = self.open[3..].split(|byte| *byte == b';');
                 let modes = numbers.filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
                 let followed = modes.filter(|mode| FOLLOWED.contains(mode));
@@ -41,6 +41,10 @@ impl Modes {
             }
             _ => self.open.clear(),
         }
+    }
+
+    pub fn is_alternate(&self) -> bool {
+        [47, 1047, 1049].iter().any(|mode| self.set.get(mode) == Some(&true))
     }
 
     /// Bytes that put a fresh terminal into these modes.

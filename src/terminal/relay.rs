@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::Size;
 use super::scrollback::{CAPACITY, Scrollback};
 use crate::protocol::terminal::{Bytes, Frame};
 
@@ -14,7 +13,7 @@ const PATIENCE: Duration = Duration::from_millis(250);
 const LARGEST_OFFSET: u64 = 1 << 53;
 
 pub(super) struct Relay {
-    scrollback: Scrollback,
+    pub scrollback: Scrollback,
     viewer: Option<Viewer>,
 }
 
@@ -29,10 +28,6 @@ struct Viewer {
 impl Relay {
     pub fn new(start: u64) -> Self {
         Self { scrollback: Scrollback::new(start), viewer: None }
-    }
-
-    pub fn scrollback(&self) -> &Scrollback {
-        &self.scrollback
     }
 
     pub fn watch(&mut self, offset: u64, now: Instant) {
@@ -71,8 +66,8 @@ impl Relay {
         Some(viewer.heard + PATIENCE).filter(|until| full && *until > now)
     }
 
-    pub fn next_frame(&mut self, size: Size) -> Option<Frame> {
-        let (viewer, log) = (self.viewer.as_mut()?, &self.scrollback);
+    pub fn next_frame(&mut self) -> Option<Frame> {
+        let (viewer, log) = (self.viewer.as_mut()?, &mut self.scrollback);
         if viewer.sent < log.start() {
             if viewer.seen < viewer.sent {
                 return None;
@@ -82,7 +77,7 @@ impl Relay {
         let offset = viewer.sent;
         if offset == log.end() {
             let owed = std::mem::take(&mut viewer.owed_screen);
-            return owed.then(|| Frame::Screen { offset, data: Bytes(log.repaint(size)) });
+            return owed.then(|| Frame::Screen { offset, data: Bytes(log.screen().repaint()) });
         }
         let data = log.read(offset, FRAME_BYTES.min((viewer.seen + WINDOW - offset) as usize));
         viewer.sent += data.len() as u64;
@@ -95,7 +90,7 @@ mod tests {
     use super::*;
 
     fn frames(relay: &mut Relay) -> Vec<Frame> {
-        std::iter::from_fn(|| relay.next_frame(Size::default())).collect()
+        std::iter::from_fn(|| relay.next_frame()).collect()
     }
 
     #[test]

@@ -2,21 +2,22 @@
 
 use std::collections::VecDeque;
 
-use super::Size;
-use super::modes::Modes;
+use super::screen::Screen;
 
 pub(super) const CAPACITY: usize = 1024 * 1024;
 
 pub(super) struct Scrollback {
     bytes: VecDeque<u8>,
     start: u64,
-    /// The modes as they were at `start`.
-    modes: Modes,
+    /// Played only when someone asks, or when bytes that it has not seen would be dropped.
+    screen: Screen,
+    /// How many of `bytes` it has seen.
+    played: usize,
 }
 
 impl Scrollback {
     pub fn new(start: u64) -> Self {
-        Self { bytes: VecDeque::new(), start, modes: Modes::default() }
+        Self { bytes: VecDeque::new(), start, screen: Screen::default(), played: 0 }
     }
 
     pub fn start(&self) -> u64 {
@@ -35,9 +36,12 @@ impl Scrollback {
     pub fn append(&mut self, bytes: &[u8]) {
         for chunk in bytes.chunks(CAPACITY) {
             let excess = (self.bytes.len() + chunk.len()).saturating_sub(CAPACITY);
-            for part in parts(&self.bytes, 0, excess) {
-                self.modes.feed(part);
-            }
+            let unplayed = parts(&self.bytes, self.played, excess.saturating_sub(self.played));
+            unplayed
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .for_each(|part| self.screen.skim(part));
+            self.played = self.played.saturating_sub(excess);
             self.bytes.drain(..excess);
             self.start += excess as u64;
             let needed = (self.bytes.len() + chunk.len()).next_power_of_two();
@@ -51,26 +55,15 @@ impl Scrollback {
         parts(&self.bytes, offset.saturating_sub(self.start) as usize, most).concat()
     }
 
-    /// Bytes that bring any terminal to the screen and modes that hold at [`Self::end`].
-    pub fn repaint(&self, size: Size) -> Vec<u8> {
-        let mut modes = self.modes.clone();
-        parts(&self.bytes, 0, usize::MAX).into_iter().for_each(|part| modes.feed(part));
-        let state = self.replay(size).screen().state_formatted();
-        [b"\x1bc", &modes.restore()[..], state.as_bytes()].concat()
-    }
-
-    pub fn screen_text(&self, size: Size) -> String {
-        self.replay(size).screen().contents().trim().to_owned()
-    }
-
-    /// A screen model is built only when someone asks, so a flood never passes through one.
-    fn replay(&self, size: Size) -> vt100::Parser {
-        let mut parser = vt100::Parser::new(size.rows, size.cols, 0);
-        let (front, back) = self.bytes.as_slices();
-        for part in [&self.modes.restore(), self.modes.unfinished(), front, back] {
-            parser.process(part);
-        }
-        parser
+    /// The screen as it is at [`Self::end`].
+    pub fn screen(&mut self) -> &mut Screen {
+        let unplayed = parts(&self.bytes, self.played, usize::MAX);
+        unplayed
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .for_each(|part| self.screen.play(part));
+        self.played = self.bytes.len();
+        &mut self.screen
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::pod::lifeline::{Answer, Ask, Line};
 use crate::pod::session::Session;
-use crate::pod::{Exit, custodian};
+use crate::pod::{Exit, credentials, custodian};
 use crate::process::{Child, Context};
 use crate::protocol::{Claims, RunnerMode, Spawn, vars};
 use crate::rules::backoff::Backoff;
@@ -29,6 +29,9 @@ pub async fn supervise(
 ) -> Result<(), String> {
     session.secrets.borrow_mut().add(spawn.session_jwt.expose());
     Claims::read(&spawn.session_jwt).map_err(|error| format!("its token is malformed: {error}"))?;
+    if spawn.session_id == session.config.session_id {
+        return Err("it has the id of the pod's own session".to_owned());
+    }
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
     let connected = Rc::new(Cell::new(false));
     loop {
@@ -104,6 +107,10 @@ async fn serve(
         let answer: Answer = match ask {
             Ask::Connected => {
                 connected.set(true);
+                Ok(Vec::new())
+            }
+            Ask::CredentialRejected => {
+                credentials::report_once(&session);
                 Ok(Vec::new())
             }
             Ask::Prepare { with_setup } => tokio::select! {

@@ -1,33 +1,32 @@
 //! What the tasks of one session share.
 
+mod reports;
+
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Instant;
 
 use serde_json::Value;
-use tokio::sync::{Mutex, Notify, oneshot, watch};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 
 use super::Config;
-use super::credentials::GitCredentials;
+use super::credentials::{self, GitCredentials};
 use super::door::Door;
 use super::keeper::Keeper;
+use super::lifeline::Lifeline;
 use super::outbox::Outbox;
 use super::progress::ProgressFile;
 use super::transcript::Uploads;
-use crate::connection::Connection;
+use crate::connection::{self, Connection, Incoming};
 use crate::protocol::calls::Welcome;
-use crate::protocol::{Card, Event, Failure, Refusal, Role, Status};
+use crate::protocol::{Card, Failure, Refusal, Role, Status};
 use crate::rules::lifecycle::Lifecycle;
 use crate::rules::mask::Secrets;
 use crate::rules::mode::ModeController;
-use crate::rules::text;
 use crate::rules::turn::Setbacks;
 use crate::terminal::Terminal;
 use crate::workspace::{FileModes, ReviewCheckout};
-
-/// The most that a line from the daemon holds, so that any event fits a message.
-const EVENT_BYTES: usize = 64 * 1024;
 
 pub struct Session {
     pub config: Config,
@@ -46,9 +45,8 @@ pub struct Session {
     pub lifecycle: RefCell<Lifecycle>,
     /// Rung when the lifecycle has changed, so the runner looks at its deadline again.
     pub retimed: Notify,
-    /// Rung when the shell or the TUI has been closed.
+    /// Rung when the TUI has been closed.
     pub finished: Notify,
-    pub flushing: Cell<bool>,
     pub status: RefCell<Status>,
     pub closing: watch::Sender<bool>,
     /// Until when a turn's leftover processes hold off an idle shutdown.
@@ -63,10 +61,66 @@ pub struct Session {
     pub doomed: watch::Sender<Option<Failure>>,
     /// Tool calls whose result comes as a push, by request id.
     pub awaited: RefCell<HashMap<String, oneshot::Sender<Result<Value, Refusal>>>>,
+    /// What chat has been told once, and need not hear again.
     pub mentioned: RefCell<HashSet<String>>,
+    sending_frames: Mutex<()>,
 }
 
 impl Session {
+    /// Takes up what an earlier process left on disk, and starts to connect.
+    pub fn open(
+        config: Config,
+        secrets: Rc<RefCell<Secrets>>,
+        door: Door,
+    ) -> Result<(Rc<Self>, mpsc::UnboundedReceiver<Incoming>), Box<dyn std::error::Error>> {
+        let dir = config.session_dir();
+        let outbox = Outbox::open(dir.join("outbox.jsonl"))?;
+        let progress = ProgressFile::open(dir.join("progress.json"))?;
+        let token =
+            credentials::longest_lived(&config.token, progress.get().token.as_ref()).clone();
+        secrets.borrow_mut().add(token.expose());
+        // An earlier process may have died between starting a turn and saying so.
+        if let Some(push) = progress.get().turn.as_ref().and_then(|turn| turn.push.as_ref()) {
+            outbox.confirm(push);
+        }
+        let (connection, incoming) = Connection::open(connection::Settings {
+            endpoint: config.endpoint.clone(),
+            session_id: config.session_id.clone(),
+            token,
+            timeout: config.call_timeout,
+        });
+        let lifeline = config.parent.map(|_| Lifeline::on_stdin()).transpose()?;
+        let session = Rc::new(Self {
+            terminal: Terminal::new(dir.join("terminal-offset"), secrets.clone()),
+            modes: Cell::new(ModeController::child(config.runner)),
+            lifecycle: RefCell::new(Lifecycle::new(config.timeouts, Instant::now())),
+            keeper: Keeper::new(lifeline),
+            status: RefCell::new(Status::Starting),
+            closing: watch::Sender::new(false),
+            doomed: watch::Sender::new(None),
+            retimed: Notify::new(),
+            finished: Notify::new(),
+            review: OnceCell::new(),
+            sending_frames: Default::default(),
+            credentials: Default::default(),
+            uploads: Default::default(),
+            welcome: Default::default(),
+            lingering_until: Default::default(),
+            file_modes: Default::default(),
+            git_turn: Default::default(),
+            setbacks: Default::default(),
+            awaited: Default::default(),
+            mentioned: Default::default(),
+            config,
+            connection,
+            outbox,
+            progress,
+            secrets,
+            door,
+        });
+        Ok((session, incoming))
+    }
+
     pub fn role(&self) -> Role {
         self.modes.get().role()
     }
@@ -83,51 +137,6 @@ impl Session {
         self.welcome.borrow().card.clone().unwrap_or_default()
     }
 
-    /// Text that is fit to leave the pod: no token in it, and not too long.
-    pub fn clean(&self, text: &str) -> String {
-        let masked = self.secrets.borrow().mask(text);
-        if masked.len() <= EVENT_BYTES {
-            return masked;
-        }
-        format!(
-            "{}\n{}",
-            text::head(&masked, EVENT_BYTES / 2),
-            text::tail(&masked, EVENT_BYTES / 2)
-        )
-    }
-
-    pub fn chat(&self, text: &str) {
-        self.outbox.send(Event::Chat { text: self.clean(text) });
-    }
-
-    pub fn activity(&self, name: &str, detail: &str) {
-        let detail = text::one_line(&self.clean(detail), 200);
-        self.outbox.send(Event::Activity { name: text::one_line(name, 80), detail });
-    }
-
-    /// Names, once each, the files that the daemon keeps out of its commits and snapshots.
-    pub fn mention_withheld(&self, files: &[String]) {
-        let mut mentioned = self.mentioned.borrow_mut();
-        let new: Vec<_> = files.iter().filter(|file| mentioned.insert(file.to_string())).collect();
-        if !new.is_empty() {
-            self.chat(&format!(
-                "Kept out of commits and snapshots: {}. To include a file, commit it by hand.",
-                text::some_of(&new)
-            ));
-        }
-    }
-
-    pub fn report_usage(&self) {
-        let cost_usd = self.progress.get().cost_usd;
-        self.outbox.send(Event::Usage { cost_usd });
-    }
-
-    pub fn report_usage_if_any(&self) {
-        if self.progress.get().cost_usd.is_some() {
-            self.report_usage();
-        }
-    }
-
     pub fn retime(&self, change: impl FnOnce(&mut Lifecycle, Instant)) {
         let mut lifecycle = self.lifecycle.borrow_mut();
         let before = lifecycle.next_deadline();
@@ -135,35 +144,6 @@ impl Session {
         if lifecycle.next_deadline() < before {
             self.retimed.notify_one();
         }
-    }
-
-    /// Tells the board, and starts the timer that goes with the status.
-    pub fn set_status(&self, status: Status) {
-        let status = match status {
-            Status::Stuck { screen } => Status::Stuck { screen: self.clean(&screen) },
-            Status::Failed(failure) => {
-                Status::Failed(Failure { reason: self.clean(&failure.reason), ..failure })
-            }
-            Status::WaitingForPerson { question } => {
-                Status::WaitingForPerson { question: self.clean(&question) }
-            }
-            other => other,
-        };
-        self.retime(|lifecycle, now| match status {
-            Status::Starting | Status::Working { .. } | Status::WaitingForLimit { .. } => {
-                lifecycle.on_work(now);
-            }
-            Status::Dormant => lifecycle.start_dormant(now, None),
-            _ => lifecycle.start_idle(now, None),
-        });
-        if self.status.replace(status.clone()) != status {
-            tracing::info!(?status, "status");
-            self.outbox.send(Event::Status(status));
-        }
-    }
-
-    pub fn set_working(&self) {
-        self.set_status(Status::Working { role: self.role() });
     }
 
     /// Completes once the session has begun to shut down.

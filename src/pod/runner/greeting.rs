@@ -1,0 +1,77 @@
+//! The board's answer to `connectAgent`. The first one starts the work.
+
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+
+use super::{Runner, Work};
+use crate::pod::lifeline::Ask;
+use crate::pod::shutdown::Reason;
+use crate::pod::{conversation, shell};
+use crate::protocol::calls::Welcome;
+use crate::protocol::{Role, RunnerMode};
+use crate::rules::mode::ModeController;
+
+impl Runner {
+    pub(super) fn on_greeting(&mut self, welcome: Welcome) -> Option<Reason> {
+        tracing::info!("connected");
+        self.unlinked_since = None;
+        if self.work.is_some() {
+            self.catch_up(welcome);
+        } else if welcome.card.is_some() || self.session.config.runner == RunnerMode::Shell {
+            self.take_stock(welcome);
+            self.work = Some(self.begin());
+        } else {
+            return Some(Reason::Hopeless("the board sent no card for this session".to_owned()));
+        }
+        None
+    }
+
+    fn take_stock(&mut self, welcome: Welcome) {
+        let (session, config) = (&self.session, &self.session.config);
+        let card = welcome.card.clone().unwrap_or_default();
+        self.greeted_mode = card.agent_mode;
+        if !config.is_child() {
+            let mut modes = match welcome.role.or(session.progress.get().role) {
+                Some(role) => ModeController::resume(config.runner, config.agent_mode, role),
+                None => ModeController::new(config.runner, config.agent_mode, card.has_plan()),
+            };
+            modes.on_server_mode(card.agent_mode.or(config.agent_mode));
+            session.modes.set(modes);
+        }
+        session.progress.update(|progress| {
+            progress.answered |= welcome.answered;
+            progress.published =
+                card.pull_request.map(|pull| pull.head).or(progress.published.take());
+        });
+        session.welcome.replace(welcome);
+    }
+
+    fn begin(&self) -> Work {
+        let session = self.session.clone();
+        session.retime(|lifecycle, now| lifecycle.on_work(now));
+        if let Some(parent) = session.keeper.lifeline.clone().filter(|_| session.config.is_child())
+        {
+            spawn_local(async move { parent.ask(Ask::Connected).await });
+        }
+        let (inputs, input_end) = mpsc::unbounded_channel();
+        let task = spawn_local(async move {
+            if session.role() == Role::Shell {
+                return shell::run(session).await.map_err(|failure| failure.reason);
+            }
+            conversation::run(session, input_end).await;
+            Ok(())
+        });
+        Work { task, inputs }
+    }
+
+    fn catch_up(&mut self, mut welcome: Welcome) {
+        let known = self.session.welcome.borrow_mut().card.take().unwrap_or_default();
+        let card = welcome.card.get_or_insert_with(|| known.clone());
+        card.plan = card.plan.take().or(known.plan);
+        let mode = card.agent_mode;
+        self.session.welcome.replace(welcome);
+        if std::mem::replace(&mut self.greeted_mode, mode) != mode {
+            self.on_mode(mode);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What a viewer who never left would see.
+
+use super::Size;
+use super::modes::Modes;
+
+/// A picture larger than this would not fit in a message.
+const PICTURE_BYTES: usize = 700_000;
+
+#[derive(Default)]
+pub(super) struct Screen {
+    /// Made on first use, which most sessions never come to.
+    model: Option<Box<vt100::Parser>>,
+    modes: Modes,
+    size: Size,
+}
+
+impl Screen {
+    pub fn play(&mut self, bytes: &[u8]) {
+        self.modes.feed(bytes);
+        self.model().process(bytes);
+    }
+
+    /// For bytes that a whole scrollback of output follows. On the main screen they have scrolled
+    /// away, so a flood skips the model. On the alternate one they may have drawn what stays.
+    pub fn skim(&mut self, bytes: &[u8]) {
+        let was_alternate = self.modes.is_alternate();
+        self.modes.feed(bytes);
+        if was_alternate || self.modes.is_alternate() {
+            self.model().process(bytes);
+        } else {
+            let modes = [&self.modes.restore(), self.modes.unfinished()].concat();
+            self.model().process(&modes);
+        }
+    }
+
+    /// Draws the old picture on a new model, so that no wide character is ever cut in half.
+    pub fn resize(&mut self, size: Size) {
+        let picture = self.model.is_some().then(|| self.repaint());
+        (self.model, self.size) = (None, size);
+        if let Some(picture) = picture {
+            self.model().process(&picture);
+        }
+    }
+
+    /// Bytes that bring any terminal to this screen and its modes.
+    pub fn repaint(&mut self) -> Vec<u8> {
+        let picture = self.model().screen().state_formatted();
+        let picture = if picture.len() > PICTURE_BYTES { &[] } else { picture.as_bytes() };
+        [b"\x1bc", &self.modes.restore()[..], picture, self.modes.unfinished()].concat()
+    }
+
+    pub fn text(&mut self) -> String {
+        self.model().screen().contents().trim().to_owned()
+    }
+
+    fn model(&mut self) -> &mut vt100::Parser {
+        let Size { cols, rows } = self.size;
+        self.model.get_or_insert_with(|| Box::new(vt100::Parser::new(rows, cols, 0)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn output() -> impl Strategy<Value = String> {
+        let sequence = r"\x1b(\[[0-9]?(;[0-9])?[@A-MPSTXdmr]|\[\?(1049|6|7)[hl]|[78Mc])";
+        let part = prop_oneof![sequence, "[a界é\u{301}\t\x08\r\n]{0,12}"];
+        prop::collection::vec(part, 0..20).prop_map(|parts| parts.concat())
+    }
+
+    proptest! {
+        #![proptest_config(crate::rules::seeded())]
+
+        #[test]
+        fn no_output_or_size_upsets_the_model(steps in prop::collection::vec((output(), 0..12u16, 0..6u16), 1..5)) {
+            let mut screen = Screen::default();
+            for (output, cols, rows) in steps {
+                screen.resize(Size::new(cols, rows));
+                screen.play(output.as_bytes());
+            }
+            screen.play(b"\x1bcok");
+            prop_assert_eq!(screen.text(), "ok");
+        }
+    }
+}
