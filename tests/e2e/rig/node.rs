@@ -3,13 +3,27 @@
 use std::cell::Cell;
 use std::process::Command;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
-use super::{Process, World, real_programs};
+use super::{Process, World, real_programs, wait_for};
 
 /// The session of the pod's main process.
 pub const MAIN: &str = "main";
+
+pub const NOTE_TURN: &str =
+    r#"{ echo $CONVEYOR_ROLE; cat "$CONVEYOR_PROMPT_FILE"; printf '\0'; } >>$SHARED/turns"#;
+
+/// Waits for `count` noted turns, and returns all that there are as `ROLE\nPROMPT`.
+#[track_caller]
+pub fn turns(world: &World, count: usize) -> Vec<String> {
+    wait_for(&format!("turn {count}"), || {
+        let noted = world.shared_text("turns");
+        let (whole, _) = noted.rsplit_once('\0')?;
+        let turns: Vec<_> = whole.split('\0').map(|turn| turn.trim_end().to_owned()).collect();
+        (turns.len() >= count).then_some(turns)
+    })
+}
 
 pub struct NodeBoard {
     pub process: Process,
@@ -38,7 +52,8 @@ impl NodeBoard {
         Self::with_options(json!({ "welcome": { "card": card } }))
     }
 
-    /// `welcome` answers `connectAgent`; `server` has socket.io's options; `tls` has `key` and `cert`.
+    /// `welcome` answers `connectAgent`; `server` has socket.io's options; `tls` has `key` and `cert`;
+    /// `repositories` is a folder to serve to git.
     pub fn with_options(options: Value) -> Self {
         let mut node = Command::new(which::which("node").expect("Node is not on PATH"));
         node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/real/board.mjs"))
@@ -60,6 +75,45 @@ impl NodeBoard {
 
     pub fn start_pod(&self, world: &World, mode: &str, script: &str) -> Process {
         Process::start(self.pod(world, mode).env("CONVEYOR_AGENT_COMMAND", script))
+    }
+
+    /// A pod whose agent notes each turn, for [`turns`], and then runs `script`.
+    pub fn start_noting(&self, world: &World, mode: &str, script: &str) -> Process {
+        self.start_pod(world, mode, &format!("{NOTE_TURN}; {script}"))
+    }
+
+    /// Closes the session's transport, as a server does every hour.
+    pub fn cut(&self, session: &str) {
+        self.command(json!({ "do": "cut", "session": session }));
+    }
+
+    /// Cuts the session, and refuses its token from then on.
+    pub fn revoke(&self, session: &str) {
+        self.command(json!({ "do": "revoke", "session": session }));
+    }
+
+    /// A push with no fields of its own.
+    pub fn tell(&self, session: &str, event: &str, id: &str) {
+        self.push(session, event, json!({ "id": id }));
+    }
+
+    /// Asks the main process for a child with the session id `id`.
+    pub fn spawn(&self, id: &str, mode: &str) {
+        let event = match mode {
+            "review" => "session:spawnReview",
+            "shell" | "adhoc" => "session:spawnTui",
+            _ => "session:spawnBuilder",
+        };
+        let (push, token) = (format!("spawn-{id}"), jwt(id, mode, 3600));
+        self.push(
+            MAIN,
+            event,
+            json!({ "id": push, "sessionId": id, "sessionJwt": token, "mode": mode }),
+        );
+    }
+
+    pub fn type_keys(&self, session: &str, keys: &str) {
+        self.emit(session, "pty:input", json!({ "data": BASE64_STANDARD.encode(keys) }));
     }
 
     /// Has the server do something, and waits until it has.
@@ -98,6 +152,14 @@ impl NodeBoard {
         })
     }
 
+    #[track_caller]
+    pub fn wait_for_nth(&self, session: &str, event: &str, mut count: usize) -> Value {
+        self.wait(session, event, |_| {
+            count -= 1;
+            count == 0
+        })
+    }
+
     /// Every such payload so far.
     pub fn seen(&self, session: &str, event: &str) -> Vec<Value> {
         // All that the server printed before this command has been read once it is done.
@@ -130,6 +192,10 @@ impl NodeBoard {
 }
 
 fn payload(line: &str, session: &str, event: &str) -> Option<Value> {
+    // Terminal output makes for megabytes of lines, which are slow to parse.
+    if !line.starts_with(&format!(r#"{{"event":"{event}""#)) {
+        return None;
+    }
     let mut line: Value = serde_json::from_str(line).unwrap();
     (line["session"] == session && line["event"] == event).then(|| line["data"].take())
 }
