@@ -38,6 +38,7 @@ pub struct Terminal {
     size: Cell<Size>,
     typeahead: RefCell<VecDeque<u8>>,
     last_output: Cell<Instant>,
+    touched: Cell<bool>,
     typed: Notify,
     has_frames: Notify,
     has_room: Notify,
@@ -64,6 +65,7 @@ impl Terminal {
             size: Cell::default(),
             typeahead: RefCell::default(),
             last_output: Cell::new(Instant::now()),
+            touched: Cell::new(false),
             typed: Notify::new(),
             has_frames: Notify::new(),
             has_room: Notify::new(),
@@ -90,7 +92,10 @@ impl Terminal {
     pub fn obey(&self, command: terminal::Command) {
         use terminal::Command::*;
         match command {
-            Input { data } => return self.type_keys(&data.0),
+            Input { data } => {
+                self.touched.set(true);
+                return self.type_keys(&data.0);
+            }
             Resize { cols, rows } => return self.resize(Size::new(cols, rows)),
             Watch { offset } => self.relay.borrow_mut().watch(offset, Instant::now()),
             Unwatch {} => self.relay.borrow_mut().unwatch(),
@@ -117,6 +122,11 @@ impl Terminal {
 
     pub fn last_output(&self) -> Instant {
         self.last_output.get()
+    }
+
+    /// Whether a person has pressed a key since this was last asked.
+    pub fn take_typed(&self) -> bool {
+        self.touched.take()
     }
 
     /// What a person would see now, as plain text.
