@@ -26,8 +26,9 @@ pub struct GitCredentials {
     /// For when the board is away.
     last: RefCell<Option<Secret>>,
     reported: Cell<bool>,
-    /// An unanswered call costs the link, so the board is not asked again until the token fails.
-    unanswered: Cell<bool>,
+    /// Whether the board knows `refreshGitCredential`. A call that it ignores costs the link, so
+    /// one that has never answered is not asked again until the token fails.
+    answers: Cell<Option<bool>>,
 }
 
 impl GitCredentials {
@@ -128,21 +129,22 @@ pub async fn git_token_for(session: &Session, origin: &str) -> Option<Secret> {
 
 async fn refresh_git_token(session: &Session, limit: Duration) {
     let credentials = &session.credentials;
-    if credentials.unanswered.get() {
+    if credentials.answers.get() == Some(false) {
         return;
     }
-    match tokio::time::timeout(limit, session.connection.call(&RefreshGitCredential {})).await {
-        Ok(Ok(Token { token: Some(token) })) => remember(session, token),
-        Ok(_) => {}
-        Err(_) => credentials.unanswered.set(true),
+    let asked =
+        tokio::time::timeout(limit, session.connection.call(&RefreshGitCredential {})).await;
+    credentials.answers.update(|before| Some(asked.is_ok() || before == Some(true)));
+    if let Ok(Ok(Token { token: Some(token) })) = asked {
+        remember(session, token);
     }
 }
 
 pub fn report_rejection(session: &Rc<Session>, origin: &str) {
-    // If the board was passed over, it may well have a good token, and the next try asks it.
-    if !is_ours(session, origin) || session.credentials.unanswered.take() {
+    if !is_ours(session, origin) {
         return;
     }
+    session.credentials.answers.update(|known| known.filter(|answers| *answers));
     match session.keeper.lifeline.clone().filter(|_| session.config.is_child()) {
         Some(parent) => {
             session.spawn(async move |_| drop(parent.ask(Ask::CredentialRejected).await))
