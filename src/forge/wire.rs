@@ -14,7 +14,6 @@ pub struct User {
 
 #[derive(Deserialize)]
 pub struct Label {
-    pub id: u64,
     pub name: String,
 }
 

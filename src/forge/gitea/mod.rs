@@ -13,7 +13,7 @@ use serde_json::json;
 use super::hosted::web_address;
 use super::http::{Api, Dialect, Method, with_query};
 use super::repository::Repository;
-use super::wire::{Comment, Label, Permission, PullRequest, Review, User, names};
+use super::wire::{Comment, Permission, PullRequest, Review, User, names};
 use super::{Error, Forge, Hosted, Result, foregone};
 use crate::protocol::Secret;
 use crate::protocol::forge::{Check, Checks, Issue, Merge, Pull, Remark, RemarkKind};
@@ -57,6 +57,12 @@ struct Settings {
 #[derive(Deserialize)]
 struct Permissions {
     push: bool,
+}
+
+#[derive(Deserialize)]
+struct Label {
+    id: u64,
+    name: String,
 }
 
 impl Settings {
@@ -195,9 +201,8 @@ impl Forge for Gitea {
         checks::read(&self.repo, pull).await
     }
 
-    /// A status has no log, only an address.
-    async fn job_log(&self, _: &Check) -> Result<Option<String>> {
-        Ok(None)
+    async fn job_log(&self, check: &Check) -> Result<Option<String>> {
+        checks::log(&self.repo, check).await
     }
 
     async fn remarks(&self, number: u64) -> Result<Vec<Remark>> {
