@@ -47,7 +47,9 @@ impl Workspace {
                 record.epoch = crate::process::now().max(content.epoch.saturating_add(1));
             }
         })?;
-        if let Some(pushed) = pushed {
+        if let Some(pushed) = pushed
+            && !self.once_held(&pushed).await?
+        {
             notes.extend(self.catch_up(&pushed, &self.pin.branch).await?);
         }
         Ok(notes)
@@ -117,6 +119,12 @@ impl Workspace {
                 "{moved} They are not merged yet: {why}\nCommit your work, then merge that commit."
             )),
         })
+    }
+
+    /// Whether the card's branch has been at `commit` in this checkout, as its reflog tells.
+    pub(super) async fn once_held(&self, commit: &str) -> Result<bool, git::Error> {
+        let tips = self.git.run(&["rev-list", "--walk-reflogs", &self.branch_ref(), "--"]).await?;
+        Ok(tips.lines().any(|tip| tip == commit))
     }
 
     async fn switch_to_branch(

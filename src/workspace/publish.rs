@@ -50,8 +50,10 @@ impl Workspace {
         let pushed = pushed.map_err(unreachable)?;
         base.map_err(unreachable)?;
 
-        // What this card pushed itself, it may rewrite. Anyone else's commits are merged.
-        if let Some(theirs) = pushed.as_deref().filter(|commit| Some(*commit) != published) {
+        // What this card pushed and then rewrote here, it may replace. All else is merged.
+        if let Some(theirs) = pushed.as_deref()
+            && !(published == Some(theirs) && self.once_held(theirs).await?)
+        {
             self.merge_or_hand_back(theirs, &self.pin.branch).await?;
         }
         let mut head = self.changed_head().await?;

@@ -28,7 +28,7 @@ impl Workspace {
             git.is_ancestor(&saved.head, head).await? && self.tree_of(&changes).await? == saved.tree
         } else if head != saved.head && git.is_ancestor(&saved.head, head).await? {
             let applied = git.run(&["cherry-pick", "--no-commit", "--mainline=1", commit]).await;
-            git.run(&["reset", "--quiet"]).await?;
+            self.unstage("HEAD").await?;
             applied.is_ok()
         } else {
             false
@@ -54,11 +54,24 @@ impl Workspace {
             tracing::warn!("the snapshot was not unpacked: {error}");
             return Ok(false);
         }
-        git.run(&["reset", "--quiet", &saved.head, "--"]).await?;
+        self.unstage(&saved.head).await?;
         if let Some(merging) = &saved.merging {
             let path = self.checkout.git_dir.join("MERGE_HEAD");
             crate::disk::replace(&path, format!("{merging}\n"))?;
         }
         Ok(true)
+    }
+
+    /// Moves the branch and the index to `commit`. Files that were added by force stay staged.
+    async fn unstage(&self, commit: &str) -> Result<(), git::Error> {
+        let git = self.git.without_hooks();
+        let list = ["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"];
+        let forced = git.call(&list).bytes().await?;
+        git.run(&["reset", "--quiet", commit, "--"]).await?;
+        if !forced.is_empty() {
+            let flags = ["--add", "--remove", "--ignore-skip-worktree-entries", "-z", "--stdin"];
+            git.call(&[&["update-index"][..], &flags].concat()).input(forced).bytes().await?;
+        }
+        Ok(())
     }
 }

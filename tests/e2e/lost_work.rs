@@ -117,6 +117,25 @@ fn a_branch_that_moved_after_the_snapshot_is_merged_and_a_conflict_goes_to_the_a
 }
 
 #[test]
+fn a_stale_snapshot_never_overwrites_what_the_card_published_after_it() {
+    let pods = Pods::new();
+    pods.lose_after("echo draft >README.md");
+    let stale = pods.world.remote_git(&format!("rev-parse {WIP}"));
+    let second = pods.start("second", "echo final >README.md; touch published");
+    pods.world.release("second");
+    pods.wait_for_pull_request();
+    stop(second);
+    pods.world.remote_git(&format!("branch -f {WIP} {stale}"));
+    pods.world.json(&["card", "say", &pods.launch.card, "One more thing."]);
+
+    let _third = pods.start("third", "sed -i '/^[<=>]/d' README.md; touch more");
+    pods.world.release("third");
+
+    wait_until("the push", || added_files(&pods.world, BRANCH).contains(&"more".to_owned()));
+    assert_eq!(added_files(&pods.world, BRANCH), ["more", "published"]);
+}
+
+#[test]
 fn an_old_pod_that_wakes_up_saves_beside_its_replacement_whichever_saves_first() {
     for old_saves_first in [false, true] {
         let pods = Pods::new();
@@ -287,6 +306,30 @@ fn a_local_run_resumes_with_its_edits_however_it_was_cut_short() {
         assert_eq!(world.shared_text("after"), world.shared_text("before"));
         assert_eq!(world.git("status --short --branch"), "## mine");
         assert_eq!(world.git("for-each-ref refs/conveyor"), "");
+    }
+}
+
+#[test]
+fn a_resumed_run_keeps_a_persons_commit_on_the_branch_and_a_file_that_was_added_by_force() {
+    for person_commits in [false, true] {
+        let world = World::new();
+        world.write(".git/info/exclude", "forced\n");
+        let run = run_until_paused(
+            &world,
+            "touch a forced; git add a; git commit -qm A; git add -f forced",
+        );
+        run.signal(libc::SIGINT);
+        run.finish().json(130);
+        let mut expected = vec!["a", "forced"];
+        if person_commits {
+            let commit = "touch theirs; git add theirs; git commit -qm Theirs; git switch -q -";
+            world.git(&format!("switch -q {BRANCH}; {commit}"));
+            expected.push("theirs");
+        }
+
+        resume(&world, "true");
+
+        assert_eq!(added_files(&world, BRANCH), expected);
     }
 }
 

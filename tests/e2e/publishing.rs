@@ -83,6 +83,22 @@ fn a_change_after_the_pull_request_is_gated_and_pushed_too() {
     assert_eq!(added_files(&world, report["head"].as_str().unwrap()), ["first", "second"]);
 }
 
+#[test]
+fn a_card_may_rewrite_what_it_pushed_though_it_was_interrupted_in_between() {
+    let world = World::new();
+    let amend = "echo final >mine; git commit -qam Final --amend";
+    let run = world
+        .start_build(&format!("echo draft >mine; {OPEN}; {amend}; {}", World::pause("paused")));
+    world.wait_for_shared("paused");
+    run.signal(libc::SIGINT);
+    run.finish().json(130);
+    world.json(&["card", "say", "do-the-thing", "Go on."]);
+
+    world.json(&["run", "--card", "do-the-thing", "--agent-command", "true"]);
+
+    assert_eq!(world.remote_git(&format!("log --format=%s main..{BRANCH}")), "Final");
+}
+
 /// A world in which the first turn's work meets a setback at `stage`, and how that run ended.
 fn meet_setback(stage: &str, later: &str) -> (World, Finished) {
     let check = "test -e mended || { echo README.md is not mended; exit 1; }";
