@@ -43,6 +43,11 @@ impl Config {
         self.get(key).is_some_and(on)
     }
 
+    pub fn has_credential_helper(&self) -> bool {
+        let is_helper = |key: &str| key.starts_with("credential.") && key.ends_with(".helper");
+        self.0.iter().any(|entry| is_helper(&entry.key) && entry.value.as_deref() != Some(""))
+    }
+
     /// `origin` if there is one, else the first.
     pub fn remote(&self) -> Option<&str> {
         let names = || {
@@ -51,6 +56,10 @@ impl Config {
                 .filter_map(|entry| entry.key.strip_prefix("remote.")?.strip_suffix(".url"))
         };
         names().find(|name| *name == "origin").or_else(|| names().next())
+    }
+
+    pub fn remote_url(&self) -> Option<&str> {
+        self.get(&format!("remote.{}.url", self.remote()?))
     }
 
     /// The repository's settings, or all the others, as a file with nothing left to include.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::project::ExtraPaths;
 use super::record::{self, Pin, Record};
 use super::remote::{Remote, Sealed};
-use super::{Site, Survey, sandbox, site, tamper, unfit};
+use super::{Site, Survey, sandbox, site, tamper, token, unfit};
 use crate::git::{self, Config, Git, Head};
 use crate::process::{self, Paths};
 use crate::protocol::{Card, Failure, Place};
@@ -56,11 +56,18 @@ impl Checkout {
             sealed.fill(&config, &common_dir)?;
             (sealed, config)
         };
-        Ok(Self { root, site, git_dir, common_dir, state, config, sealed })
+        let mut checkout = Self { root, site, git_dir, common_dir, state, config, sealed };
+        checkout.reseal();
+        Ok(checkout)
     }
 
     pub fn project_key(&self) -> String {
-        site::project_key(&site::clone_url(&self.config, &self.root, &self.common_dir))
+        site::project_key(&self.clone_url())
+    }
+
+    /// The repository's remote, else its own path.
+    pub fn clone_url(&self) -> String {
+        site::clone_url(&self.config, &self.root, &self.common_dir)
     }
 
     pub async fn branch_names(&self) -> Result<Vec<String>, Failure> {
@@ -68,13 +75,26 @@ impl Checkout {
     }
 
     pub fn remote_url(&self) -> Option<&str> {
-        self.config.get(&format!("remote.{}.url", self.config.remote()?))
+        self.config.remote_url()
     }
 
     /// From here on, git gets its token from `helper`.
     pub fn use_credentials(&mut self, helper: super::CredentialHelper) {
         self.site.credentials = Some(helper);
-        self.sealed = Sealed::at(self.sealed.dir.clone(), &self.site.plain_git(&self.root));
+        self.reseal();
+    }
+
+    /// Git with the person's rights, and with whatever credential the daemon has for the remote.
+    pub(super) fn plain_git(&self) -> Git {
+        let git = self.site.plain_git(&self.root);
+        match self.remote_url().filter(|_| self.site.credentials.is_none()) {
+            Some(url) => token::lend(git, url, &self.config),
+            None => git,
+        }
+    }
+
+    fn reseal(&mut self) {
+        self.sealed = Sealed::at(self.sealed.dir.clone(), &self.plain_git());
     }
 
     pub(super) fn remote(&self) -> Option<Remote<'_>> {
@@ -133,7 +153,7 @@ impl Checkout {
         let pin = Pin { card, session, branch, base, base_ref, project, forge, uses_lfs };
 
         let earlier = self.record()?;
-        let sealed = Sealed::at(self.state.join("sealed"), &self.site.plain_git(&self.root));
+        let sealed = Sealed::at(self.state.join("sealed"), &self.plain_git());
         if sealed.dir != self.sealed.dir {
             sealed.fill(&self.config, &self.common_dir)?;
             self.sealed = sealed;

@@ -48,6 +48,7 @@ impl Checkout {
                 Failure::transient(Stage::Workspace, reason)
             })?;
         }
+        self.sweep_throwaways();
         let Some(record) = self.record()? else { return Ok(()) };
         if let Some(marker) = record.tenant {
             process::stop_leftovers(&marker, Duration::from_secs(2)).await;

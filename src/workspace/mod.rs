@@ -2,6 +2,7 @@
 
 mod changes;
 mod checkout;
+mod ci;
 mod enter;
 mod file_modes;
 mod gates;
@@ -21,6 +22,8 @@ mod snapshot;
 mod submodules;
 mod survey;
 mod tamper;
+mod throwaway;
+mod token;
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -30,6 +33,7 @@ use crate::git::{self, Git};
 use crate::process::{Context, Paths};
 use crate::protocol::{Failure, Stage};
 pub use checkout::Checkout;
+pub use ci::MergeCheck;
 pub use file_modes::FileModes;
 pub use lock::Lock;
 pub use publish::{Publication, PublishError};

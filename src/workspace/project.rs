@@ -14,6 +14,7 @@ pub struct Project {
     pub start: Option<String>,
     pub gates: Vec<String>,
     pub review: Option<bool>,
+    pub rounds: Option<u32>,
     pub forge: Forge,
     pub sandbox: ExtraPaths,
 }

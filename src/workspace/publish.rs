@@ -63,7 +63,7 @@ impl Workspace {
             head = self.changed_head().await?;
         }
         if !self.has_passed(&head.tree) {
-            let verdict = self.run_gates(&announce).await;
+            let verdict = self.run_gates(&self.git.context, &announce).await;
             self.remember_gates(verdict.is_ok().then_some(&head.tree)).await?;
             verdict.map_err(|log| PublishError::Setback(Stage::Gates, log))?;
         }

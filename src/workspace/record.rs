@@ -69,7 +69,7 @@ impl Record {
     }
 
     /// Whether loose edits at `head` are the card's. On the person's own branch they are theirs.
-    pub fn holds_work_at(&self, head: &Head) -> bool {
+    fn holds_work_at(&self, head: &Head) -> bool {
         self.entered
             && (head.branch.is_none()
                 || head.branch != self.home.branch

@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::{Workspace, sandbox, unfit};
-use crate::git::Git;
-use crate::process::Paths;
+use super::throwaway::Throwaway;
+use super::{Workspace, unfit};
 use crate::protocol::Failure;
 use crate::rules::text;
 
 pub struct ReviewCheckout {
     pub dir: PathBuf,
     pub head: String,
-    git: Git,
+    checkout: Throwaway,
 }
 
 impl Workspace {
@@ -19,16 +18,8 @@ impl Workspace {
     pub async fn review_checkout(&self, wanted: Option<&str>) -> Result<ReviewCheckout, Failure> {
         let wanted = wanted.unwrap_or(&self.pin.branch).trim_start_matches("refs/heads/");
         let head = self.find_commit(wanted).await?;
-        self.fetch_contents(&head).await?;
-        let parent = self.checkout.site.scratch.join("review");
-        crate::disk::private_dir(&parent)?;
-        let paths = Paths { writable: vec![parent.clone()], ..Paths::default() };
-        let context = sandbox::context(&self.checkout, true, &self.pin.project.sandbox, paths)?;
-        let git = Git::new(context, self.checkout.site.git_timeout).without_hooks();
-        let dir = parent.join("checkout");
-        let path = dir.to_string_lossy();
-        git.run(&["worktree", "add", "--quiet", "--detach", "--", &path, &head]).await?;
-        Ok(ReviewCheckout { dir, head, git })
+        let checkout = self.throwaway(&head).await?;
+        Ok(ReviewCheckout { dir: checkout.dir().to_owned(), head, checkout })
     }
 
     async fn find_commit(&self, wanted: &str) -> Result<String, Failure> {
@@ -57,9 +48,6 @@ impl Workspace {
 
 impl ReviewCheckout {
     pub async fn remove(&self) {
-        let path = self.dir.to_string_lossy();
-        if let Err(error) = self.git.run(&["worktree", "remove", "--force", "--", &path]).await {
-            tracing::warn!("the review's checkout stays: {error}");
-        }
+        self.checkout.remove();
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Sandbox, sandbox, unfit};
+use super::{Sandbox, sandbox, token, unfit};
 use crate::disk;
 use crate::git::{Config, Git};
 use crate::process::{Context, Env};
@@ -51,10 +51,17 @@ impl Site {
     }
 
     /// Git with all of the person's rights. Only for commands that run nothing from a repository.
-    pub(super) fn plain_git(&self, dir: &Path) -> Git {
+    pub fn plain_git(&self, dir: &Path) -> Git {
         let mut env = self.env.clone();
         sandbox::add_credentials(&mut env, self);
         Git::new(Context { dir: dir.to_owned(), env, confinement: None }, self.git_timeout)
+    }
+
+    /// [`Self::plain_git`] that can also log in to `url` with a forge token from the environment.
+    pub async fn git_for_remote(&self, dir: &Path, url: &str) -> Result<Git, Failure> {
+        let git = self.plain_git(dir);
+        let config = Config::read(&git).await?;
+        Ok(token::lend(git, url, &config))
     }
 
     /// Makes an empty folder a repository of `url`. The survey fetches, so a kill here is harmless.
@@ -104,7 +111,7 @@ pub(super) async fn git_dirs(git: &Git, root: &Path) -> Result<[PathBuf; 2], Fai
 }
 
 pub(super) fn clone_url(config: &Config, root: &Path, common_dir: &Path) -> String {
-    let url = config.remote().and_then(|name| config.get(&format!("remote.{name}.url")));
+    let url = config.remote_url();
     url.map_or_else(|| common_dir.display().to_string(), |url| absolute_url(url, root))
 }
 

@@ -96,7 +96,7 @@ impl Checkout {
         let untouched = || self.record().is_ok_and(|r| r.is_none_or(|record| record.released));
         if self.common_dir.join("shallow").exists() && untouched() {
             let deepen = ["fetch", "--quiet", "--no-tags", "--unshallow", "--", remote.name];
-            self.site.plain_git(&self.root).run(&deepen).await?;
+            self.plain_git().run(&deepen).await?;
         }
         Ok(heads)
     }
@@ -107,7 +107,7 @@ impl Checkout {
         if !is_sha256 || self.config.get("extensions.objectformat").is_some() {
             return Ok(());
         }
-        let git = self.site.plain_git(&self.root);
+        let git = self.plain_git();
         git.run(&["config", "core.repositoryFormatVersion", "1"]).await?;
         git.run(&["config", "extensions.objectFormat", "sha256"]).await?;
         Err(Failure::transient(

@@ -74,10 +74,19 @@ fn a_reviewer_writes_neither_to_its_own_checkout_nor_to_the_builders() {
     let script = format!("touch $SHARED/../pod/planted; {PROBE}");
     pod.env("CONVEYOR_STATE_DIR", &world.state).env("CONVEYOR_MODE", "review");
 
-    let _pod = Process::start(pod.env("CONVEYOR_AGENT_COMMAND", script));
+    let pod = Process::start(pod.env("CONVEYOR_AGENT_COMMAND", script));
 
     assert_eq!(world.wait_for_shared("review"), READER);
     assert_eq!(world.git("-C ../pod status --short"), "");
+
+    // A killed reviewer's checkout is forgotten by the next run there.
+    let checkouts = || world.git("-C ../pod worktree list").lines().count();
+    pod.signal(libc::SIGKILL);
+    pod.finish();
+    assert_eq!(checkouts(), 2);
+    world.set("CONVEYOR_WORKSPACE", world.root.join("pod"));
+    world.build("touch mine").json(0);
+    assert_eq!(checkouts(), 1);
 }
 
 #[test]

@@ -358,3 +358,17 @@ fn an_ignored_file_of_the_persons_is_never_overwritten_on_the_way_to_the_cards_b
     assert_has(&ended.json(1)["reason"], "notes");
     assert_eq!(world.sh_in(&world.repo, "cat notes; git status -sb"), "precious## main");
 }
+
+#[test]
+fn files_that_no_snapshot_holds_stay_in_place_and_do_not_stand_in_the_way_of_resuming() {
+    let world = World::new();
+    let run = run_until_paused(&world, "echo built >.gitignore; touch built .env mine");
+    run.signal(libc::SIGINT);
+    run.finish().json(130);
+    assert_eq!(world.git("status --short --branch"), "## main\n?? .env\n?? built");
+    assert_has(&world.build("true").json(2)["reason"], ".env");
+
+    resume(&world, "test -e built -a -e .env");
+
+    assert_eq!(added_files(&world, BRANCH), [".gitignore", "mine"]);
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 
 use crate::publishing::{added_files, assert_failed_at, teammate_pushes};
 use crate::rig::served::Served;
@@ -205,6 +205,32 @@ fn a_remote_that_asks_for_a_password_is_refused_and_never_waited_for() {
     world.set("CONVEYOR_GIT_TIMEOUT", "1s");
     assert_has(&world.build(WORK).json(2)["reason"], "did not finish in 1s");
     assert_eq!(world.processes(), []);
+}
+
+#[test]
+fn a_forge_token_is_offered_to_the_remote_only_where_git_has_no_login_of_its_own() {
+    let (sender, offers) = std::sync::mpsc::channel();
+    let challenge = async move |headers: HeaderMap| {
+        headers.get(header::AUTHORIZATION).map(|offer| sender.send(offer.clone()));
+        (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic")])
+    };
+    let (address, _server) = rig::serve(axum::Router::new().fallback(challenge));
+    let world = World::new();
+    world.git(&format!("remote set-url origin http://{address}/repo.git"));
+    world.set("GITEA_TOKEN", "lent");
+
+    for login in ["x-access-token:lent", "ada:own"] {
+        world.build(WORK).json(2);
+
+        let expected =
+            format!("Basic {}", world.sh_in(&world.root, &format!("printf {login} | base64")));
+        let offered: Vec<_> = offers.try_iter().collect();
+        assert!(
+            !offered.is_empty() && offered.iter().all(|offer| offer == &expected),
+            "{offered:?}"
+        );
+        world.git("config credential.helper '!echo username=ada; echo password=own; :'");
+    }
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn check_clean(
     card: Option<&Card>,
 ) -> Result<(), Error> {
     let interrupted =
-        record.filter(|record| record.holds_work_at(&status.head)).map(|record| &record.pin.card);
+        record.filter(|record| record.holds_work(status)).map(|record| &record.pin.card);
     if interrupted.is_some() && interrupted == card.map(|card| &card.id) {
         return Ok(());
     }
