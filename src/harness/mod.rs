@@ -128,6 +128,7 @@ pub enum TurnEnd {
     Interrupted,
     Limited {
         until: Timestamp,
+        reason: String,
     },
     Failed(Failure),
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::hooks::{self, Hook, Payload};
 use super::paste;
 use crate::harness::{Event, GRACE, Launch, Order, TurnEnd, Wires};
-use crate::protocol::{Failure, Stage};
+use crate::protocol::Timestamp;
 use crate::rules::text;
 use crate::terminal::Program;
 
@@ -17,11 +17,10 @@ const SETTLE: Duration = Duration::from_millis(200);
 const ENTER_AGAIN: Duration = Duration::from_secs(1);
 /// The status line, which has the cost and the usage limits, lags the end of a turn.
 const STATUS_LAG: Duration = Duration::from_millis(1500);
+/// Longer for a limit, since a wrong guess at its end costs minutes.
+const LIMIT_LAG: Duration = Duration::from_secs(10);
 /// For a limit whose end the agent does not tell.
 const UNKNOWN_LIMIT_MS: u64 = 5 * 60 * 1000;
-/// Failures that another try will not mend.
-const PERMANENT: &[&str] =
-    &["authentication_failed", "billing_error", "invalid_request", "model_not_found"];
 
 struct Driver<'a> {
     program: Program,
@@ -39,8 +38,10 @@ struct Driver<'a> {
     /// An interrupted prompt may be back in the input box.
     box_is_dirty: bool,
     status_due: Option<Instant>,
-    /// The turn ended on a usage limit, and the next status line says until when.
-    limited: bool,
+    /// The words of a usage limit that ended the turn, held back until its end is known.
+    limit: Option<String>,
+    /// When the full usage windows reset. It can be told before the turn ends, or after.
+    reset: Option<Timestamp>,
     /// The last total seen. A resumed conversation starts from its earlier one.
     cost: Option<f64>,
 }
@@ -59,7 +60,8 @@ pub(super) async fn drive(program: Program, launch: &Launch, wires: Wires) {
         in_turn: false,
         box_is_dirty: false,
         status_due: None,
-        limited: false,
+        limit: None,
+        reset: None,
         cost: launch.resume.is_none().then_some(0.0),
     };
     driver.follow().await;
@@ -99,7 +101,10 @@ impl Driver<'_> {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Prompt(prompt) => self.waiting = Some(prompt),
-            Order::Stop => (self.stopping, self.waiting, self.enter_at) = (true, None, None),
+            Order::Stop => {
+                (self.stopping, self.waiting, self.enter_at) = (true, None, None);
+                self.status_due = self.status_due.min(Some(Instant::now() + STATUS_LAG));
+            }
             Order::ToolsListed => self.tools_listed = true,
             Order::Hook(payload) => match Payload::deserialize(&payload) {
                 Ok(Payload::Hook(hook)) => self.on_hook(hook),
@@ -110,9 +115,9 @@ impl Driver<'_> {
                     if let Some(spent) = spent.filter(|spent| *spent > 0.0) {
                         self.wires.emit(Event::Cost(spent));
                     }
-                    let until = rate_limits.as_ref().and_then(hooks::reset_time);
-                    if !self.limited || until.is_some() {
-                        self.on_status(until);
+                    self.reset = rate_limits.as_ref().and_then(hooks::reset_time).or(self.reset);
+                    if self.limit.is_none() || self.reset.is_some() {
+                        self.on_status();
                     }
                 }
                 Err(_) => {
@@ -125,11 +130,11 @@ impl Driver<'_> {
         }
     }
 
-    fn on_status(&mut self, reset: Option<u64>) {
+    fn on_status(&mut self) {
         self.status_due = None;
-        if std::mem::take(&mut self.limited) {
-            let until = reset.unwrap_or_else(|| crate::process::now() + UNKNOWN_LIMIT_MS);
-            self.wires.emit(Event::TurnEnded(TurnEnd::Limited { until }));
+        if let Some(reason) = self.limit.take() {
+            let until = self.reset.unwrap_or_else(|| crate::process::now() + UNKNOWN_LIMIT_MS);
+            self.wires.emit(Event::TurnEnded(TurnEnd::Limited { until, reason }));
         }
     }
 
@@ -163,43 +168,48 @@ impl Driver<'_> {
                 let background =
                     background_tasks.into_iter().map(|task| task.description).collect();
                 let reply = last_assistant_message.unwrap_or_default();
-                self.end_turn(Some(TurnEnd::Done { reply, background }));
+                self.end_turn(TurnEnd::Done { reply, background });
             }
-            Hook::StopFailure { error, .. } if error == "rate_limit" => self.end_turn(None),
+            Hook::StopFailure { error, last_assistant_message } if error == "rate_limit" => {
+                self.on_limit(last_assistant_message.unwrap_or_default());
+            }
             Hook::StopFailure { error, last_assistant_message } => {
-                let reason = format!("{} ({error})", last_assistant_message.unwrap_or_default());
-                let retryable = !PERMANENT.contains(&&*error);
-                self.end_turn(Some(TurnEnd::Failed(Failure {
-                    stage: Stage::Agent,
-                    reason,
-                    retryable,
-                })));
+                let failure = hooks::failure(&error, &last_assistant_message.unwrap_or_default());
+                self.end_turn(TurnEnd::Failed(failure));
             }
             Hook::Interrupt {} => {
                 self.box_is_dirty = true;
-                self.end_turn(Some(TurnEnd::Interrupted));
+                self.end_turn(TurnEnd::Interrupted);
             }
             Hook::PermissionRequest {} => {}
         }
     }
 
     fn begin_turn(&mut self, prompted: bool) {
-        (self.in_turn, self.box_is_dirty) = (true, false);
+        (self.in_turn, self.box_is_dirty, self.reset) = (true, false, None);
         self.wires.emit(Event::TurnStarted { prompted });
     }
 
-    /// `None` is a usage limit, which is reported once its end is known.
-    fn end_turn(&mut self, end: Option<TurnEnd>) {
-        (self.in_turn, self.limited) = (false, end.is_none());
-        self.status_due = Some(Instant::now() + STATUS_LAG);
-        if let Some(end) = end {
-            self.wires.emit(Event::TurnEnded(end));
-        }
+    fn end_turn(&mut self, end: TurnEnd) {
+        (self.in_turn, self.status_due) = (false, Some(Instant::now() + STATUS_LAG));
+        self.wires.emit(Event::TurnEnded(end));
+    }
+
+    fn on_limit(&mut self, reason: String) {
+        let lag = if self.reset.is_some() { STATUS_LAG } else { LIMIT_LAG };
+        (self.in_turn, self.status_due) = (false, Some(Instant::now() + lag));
+        self.limit = Some(reason);
     }
 
     async fn type_prompt(&mut self, prompt: &str) {
-        let clear: &[u8] = if std::mem::take(&mut self.box_is_dirty) { b"\x03" } else { b"" };
-        let keys = [clear, &paste::keystrokes(prompt)].concat();
+        // A person may have left a draft, and after a `!` the prompt would run as a command.
+        if self.launch.terminal.take_typed() | std::mem::take(&mut self.box_is_dirty) {
+            for key in paste::CLEAR {
+                sleep(SETTLE).await;
+                self.press(key).await;
+            }
+        }
+        let keys = paste::keystrokes(prompt);
         // If it has died or stopped reading, the exit or the deadline will say so.
         let _ = tokio::time::timeout(self.launch.patience, self.program.write(&keys)).await;
         self.enter_at = Some(Instant::now() + SETTLE);
@@ -208,7 +218,7 @@ impl Driver<'_> {
 
     async fn on_time(&mut self, now: Instant) {
         if self.status_due.is_some_and(|at| at <= now) {
-            self.on_status(None);
+            self.on_status();
         }
         if self.stuck_at.take_if(|at| *at <= now).is_some() {
             // Enter is not pressed again, but a person's own Enter still confirms the prompt.
@@ -217,8 +227,12 @@ impl Driver<'_> {
         }
         if self.enter_at.is_some_and(|at| at <= now) {
             self.enter_at = Some(now + ENTER_AGAIN);
-            let _ = tokio::time::timeout(ENTER_AGAIN, self.program.write(b"\r")).await;
+            self.press(b"\r").await;
         }
+    }
+
+    async fn press(&mut self, key: &[u8]) {
+        let _ = tokio::time::timeout(ENTER_AGAIN, self.program.write(key)).await;
     }
 
     fn report_stuck(&self) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::protocol::{Role, Timestamp};
+use crate::protocol::{Failure, Role, Stage, Timestamp};
 
 pub(super) const GUARD: &str = "PreToolUse";
 pub(super) const EVENTS: &[&str] = &[
@@ -19,6 +19,9 @@ pub(super) const EVENTS: &[&str] = &[
     "StopFailure",
     "Interrupt",
 ];
+/// Failures that another try will not mend.
+const PERMANENT: &[&str] =
+    &["authentication_failed", "billing_error", "invalid_request", "model_not_found"];
 const WRITING_TOOLS: &[&str] = &["Edit", "Write", "NotebookEdit", "EnterWorktree"];
 
 #[derive(Debug, Deserialize)]
@@ -84,6 +87,15 @@ pub(super) struct Window {
 pub(super) fn reset_time(windows: &BTreeMap<String, Window>) -> Option<Timestamp> {
     let full = windows.values().filter(|window| window.used_percentage >= 100.0);
     full.map(|window| window.resets_at.saturating_mul(1000)).max()
+}
+
+/// A turn's failure, from the kind and the words that `StopFailure` gives.
+pub(super) fn failure(kind: &str, message: &str) -> Failure {
+    let status =
+        message.split_once("API Error: ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+    let refused = matches!(status, Some(400..=407 | 410..=428u16));
+    let retryable = !refused && !PERMANENT.contains(&kind);
+    Failure { stage: Stage::Agent, reason: format!("{message} ({kind})"), retryable }
 }
 
 /// The argument that says most about a tool call.

@@ -68,17 +68,22 @@ impl Login {
     }
 
     pub fn seed(&self, home: &Path, dir: &Path, env: &mut Env) -> Result<(), disk::Error> {
-        let dir = dir.to_string_lossy();
         if let Self::Own { state, .. } = self {
-            return trust(state, &dir);
+            return trust(state, &dir.to_string_lossy());
         }
         let config_dir = self.config_dir(home);
         let key = env.get("ANTHROPIC_API_KEY").unwrap_or_default().trim();
         let approved = &key[key.ceil_char_boundary(key.len().saturating_sub(20))..];
+        let project = json!({
+            "hasTrustDialogAccepted": true,
+            // With no approval beside it, `CLAUDE.md` imports nothing from outside the checkout.
+            "hasClaudeMdExternalIncludesWarningShown": true,
+        });
+        let main = main_checkout(dir).unwrap_or_else(|| dir.to_owned());
         let seeded = json!({
             "hasCompletedOnboarding": true,
             "customApiKeyResponses": { "approved": [approved], "rejected": [] },
-            "projects": { dir: { "hasTrustDialogAccepted": true } },
+            "projects": { dir.to_string_lossy(): project, main.to_string_lossy(): project },
         });
         // An earlier role could have left hooks here for a later one with more rights.
         let _ = fs::remove_file(config_dir.join("settings.json"));
@@ -86,6 +91,14 @@ impl Login {
         env.set("CLAUDE_CONFIG_DIR", config_dir);
         Ok(())
     }
+}
+
+/// Claude Code files the answers for a linked worktree under the checkout that it belongs to.
+fn main_checkout(dir: &Path) -> Option<PathBuf> {
+    let pointer = std::io::read_to_string(disk::open_plain(&dir.join(".git")).ok()?).ok()?;
+    let own = dir.join(pointer.strip_prefix("gitdir: ")?.trim_end()).canonicalize().ok()?;
+    let common = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
+    Some(if common.ends_with(".git") { common.parent()? } else { common }.to_owned())
 }
 
 /// Records that `dir` is trusted and changes nothing else, under the lock that Claude Code takes.

@@ -75,7 +75,10 @@ impl Harness for Claude {
     }
 
     fn prepare(&self, home: &Path) -> Result<Paths, Failure> {
-        Ok(self.login.paths(home)?)
+        let (mut paths, settings) = (self.login.paths(home)?, settings::folder(home));
+        crate::disk::private_dir(&settings)?;
+        paths.readable.push(settings);
+        Ok(paths)
     }
 
     fn settings_files(&self) -> Vec<PathBuf> {

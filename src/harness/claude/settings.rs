@@ -1,6 +1,6 @@
 //! Claude Code's command line. All goes by flag, which outranks a repository's own settings.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
@@ -8,10 +8,11 @@ use super::{Claude, hooks};
 use crate::disk;
 use crate::harness::{Launch, SKILLS};
 use crate::process::Command;
-use crate::protocol::Role;
+use crate::protocol::{Role, vars};
 
 /// A repository's settings could use these to redirect the model's traffic or to silence hooks.
 const PINNED: &[&str] = &[
+    vars::SESSION_SOCKET,
     "ANTHROPIC_BASE_URL",
     "ANTHROPIC_BEDROCK_BASE_URL",
     "ANTHROPIC_FOUNDRY_BASE_URL",
@@ -36,6 +37,8 @@ const PINNED: &[&str] = &[
 const FIXED: &[(&str, &str)] = &[
     // Or `@path` in a card would send that file to the model.
     ("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1"),
+    // A title costs a request, and no one would see it.
+    ("CLAUDE_CODE_DISABLE_TERMINAL_TITLE", "1"),
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
     ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
     // Or root could not skip permission prompts.
@@ -58,6 +61,11 @@ const READING_TOOLS: &str = "Read,Grep,Glob,Skill,WebFetch,WebSearch";
 /// These wait on a dialog or leave the card's checkout.
 const UNATTENDED_BANS: &str = "AskUserQuestion,EnterPlanMode,ExitPlanMode,EnterWorktree";
 
+/// The settings hold the agent's key to its daemon, so they go where no other agent can read.
+pub(super) fn folder(home: &Path) -> PathBuf {
+    home.join("settings")
+}
+
 pub(super) fn command(
     claude: &Claude,
     program: &Path,
@@ -67,7 +75,8 @@ pub(super) fn command(
     context.env.remove(INHERITED);
     claude.login.seed(&launch.home, &context.dir, &mut context.env)?;
 
-    let (settings, plugin) = (launch.scratch.join("settings.json"), launch.scratch.join("plugin"));
+    let (settings, plugin) =
+        (folder(&launch.home).join("settings.json"), launch.scratch.join("plugin"));
     disk::save_json(&settings, &settings_for(claude, launch))?;
     disk::save_json(&plugin.join(".claude-plugin/plugin.json"), &json!({ "name": "conveyor" }))?;
     for (name, text) in SKILLS {
@@ -102,6 +111,8 @@ fn permissions(role: Role, confined: bool) -> Vec<String> {
         _ if confined => vec![skip, format!("--tools={READING_TOOLS},Bash")],
         _ => vec![
             "--permission-mode=dontAsk".to_owned(),
+            // The repository's own hooks would be a way to write.
+            "--setting-sources=user".to_owned(),
             format!("--tools={READING_TOOLS}"),
             format!("--allowedTools={READING_TOOLS},mcp__conveyor"),
         ],

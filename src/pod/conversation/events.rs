@@ -27,7 +27,11 @@ impl Conversation {
         let session = &self.session;
         match event {
             Event::Conversation { id, transcript: path } => {
-                session.progress.update(|p| p.conversation = Some(Transcript { id, path }));
+                // A resumed conversation goes on in the file where it was found, whatever is named.
+                session.progress.update(|progress| {
+                    progress.conversation.take_if(|known| known.id != id);
+                    progress.conversation.get_or_insert(Transcript { id, path });
+                });
             }
             Event::Tool { name, detail } => {
                 let was_stuck = matches!(*session.status.borrow(), Status::Stuck { .. });
@@ -97,7 +101,8 @@ impl Conversation {
                 self.turn = Turn::None;
                 self.rest(Status::Idle);
             }
-            TurnEnd::Limited { until } => {
+            TurnEnd::Limited { until, reason } => {
+                session.activity("limit", &reason);
                 self.abandon_turn().await;
                 // A second more, since the limit's end is rounded.
                 let wait =

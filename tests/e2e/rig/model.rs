@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderName, StatusCode};
+use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::{Json, Router};
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
 
-use super::{World, real_programs};
+use super::{World, real_programs, wait_for, wait_until};
 
 #[derive(Clone)]
 pub enum Step {
@@ -16,6 +17,12 @@ pub enum Step {
     Call(String, Value),
     /// An HTTP error, with its headers.
     Fail(u16, Vec<(&'static str, String)>),
+    /// A subscription's usage limit that resets this much later.
+    Limit {
+        seconds: u64,
+    },
+    /// Not played until [`Model::release`].
+    Held(Box<Step>),
 }
 
 pub fn say(text: &str) -> Step {
@@ -23,12 +30,30 @@ pub fn say(text: &str) -> Step {
 }
 
 pub fn bash(command: &str) -> Step {
-    Step::Call("Bash".to_owned(), json!({ "command": command }))
+    call("Bash", json!({ "command": command }))
+}
+
+/// A call to one of Claude Code's own tools.
+pub fn call(name: &str, input: Value) -> Step {
+    Step::Call(name.to_owned(), input)
+}
+
+pub fn held(step: Step) -> Step {
+    Step::Held(Box::new(step))
 }
 
 /// A call to one of our tools.
 pub fn tool(name: &str, arguments: Value) -> Step {
     Step::Call(format!("mcp__conveyor__{name}"), arguments)
+}
+
+pub fn open_pull_request() -> Step {
+    tool("create_pull_request", json!({ "title": "Add a flag", "body": "It adds one." }))
+}
+
+/// The steps of a builder that does all that it must.
+pub fn building() -> Vec<Step> {
+    vec![bash("echo on >flag.txt"), open_pull_request(), say("Built.")]
 }
 
 /// The steps of a planner that does all that it must.
@@ -50,21 +75,50 @@ pub struct Script {
     pub reviewer: Vec<Step>,
 }
 
+impl Script {
+    pub fn planner(planner: Vec<Step>) -> Self {
+        Self { planner, ..Self::default() }
+    }
+
+    pub fn builder(builder: Vec<Step>) -> Self {
+        Self { builder, ..Self::default() }
+    }
+}
+
 #[derive(Default)]
 struct Playback {
     script: Script,
     requests: Vec<Value>,
+    /// Dropping it releases the step that is held.
+    hold: Option<oneshot::Sender<()>>,
+}
+
+impl Playback {
+    fn next_step(&mut self, request: &Value) -> Step {
+        let tools = offered(request);
+        if !tools.is_empty() {
+            self.requests.push(request.clone());
+        }
+        let roles = [
+            ("mcp__conveyor__finish_planning", &mut self.script.planner),
+            ("mcp__conveyor__create_pull_request", &mut self.script.builder),
+            ("mcp__conveyor__submit_review", &mut self.script.reviewer),
+        ];
+        let steps =
+            roles.into_iter().find(|(tool, steps)| tools.contains(tool) && !steps.is_empty());
+        steps.map_or_else(|| say("Nothing more."), |(_, steps)| steps.remove(0))
+    }
 }
 
 pub struct Model {
     pub url: String,
     playback: Arc<Mutex<Playback>>,
-    _stop: tokio::sync::oneshot::Sender<()>,
+    _stop: oneshot::Sender<()>,
 }
 
 impl Model {
     pub fn start(script: Script) -> Self {
-        let playback = Arc::new(Mutex::new(Playback { script, requests: Vec::new() }));
+        let playback = Arc::new(Mutex::new(Playback { script, ..Playback::default() }));
         let app = Router::new().route("/v1/messages", axum::routing::post(answer));
         let app = app.layer(DefaultBodyLimit::disable()).with_state(playback.clone());
         let (address, _stop) = super::serve(app);
@@ -80,12 +134,38 @@ impl Model {
         world.set("ANTHROPIC_BASE_URL", &model.url);
         world.set("ANTHROPIC_AUTH_TOKEN", "dummy");
         world.set("CLAUDE_CODE_MAX_RETRIES", "0");
+        world.set("CONVEYOR_START_TIMEOUT", "100s");
+        // A dead end for whatever else it might want from the network.
+        world.set("HTTPS_PROXY", &model.url);
+        world.set("NO_PROXY", "127.0.0.1");
         model
     }
 
-    /// The requests that offered tools, which are those of a conversation.
+    /// The requests that offered tools, which are those of a conversation, each with the
+    /// `credential` that it came with.
     pub fn requests(&self) -> Vec<Value> {
         self.playback.lock().unwrap().requests.clone()
+    }
+
+    /// Waits for the first request whose messages have `text` in them.
+    #[track_caller]
+    pub fn wait_for_request(&self, text: &str) -> Value {
+        let has_it = |request: &&Value| request["messages"].to_string().contains(text);
+        wait_for(text, || self.playback.lock().unwrap().requests.iter().find(has_it).cloned())
+    }
+
+    #[track_caller]
+    pub fn wait_until_held(&self) {
+        wait_until("a held step", || self.playback.lock().unwrap().hold.is_some());
+    }
+
+    pub fn release(&self) {
+        self.playback.lock().unwrap().hold.take().expect("no step is held");
+    }
+
+    /// The daemon's prompts in the last request.
+    pub fn prompts(&self) -> Vec<String> {
+        prompts(self.requests().last().expect("no request was made"))
     }
 
     /// The messages of the last request, as JSON text.
@@ -103,21 +183,57 @@ pub fn offered(request: &Value) -> Vec<&str> {
         .collect()
 }
 
+/// The blocks that a request has from the user's side.
+fn user_blocks(request: &Value) -> impl Iterator<Item = Value> {
+    let messages = request["messages"].as_array().unwrap().iter();
+    messages.filter(|message| message["role"] == "user").flat_map(
+        |message| match &message["content"] {
+            Value::Array(blocks) => blocks.clone(),
+            text => vec![json!({ "type": "text", "text": text })],
+        },
+    )
+}
+
+/// What the daemon typed, in order.
+pub fn prompts(request: &Value) -> Vec<String> {
+    let typed =
+        |block: Value| Some(block["text"].as_str()?.strip_prefix("Message: ")?.trim().to_owned());
+    user_blocks(request).filter_map(typed).collect()
+}
+
+pub fn tool_results(request: &Value) -> Vec<Value> {
+    user_blocks(request).filter(|block| block["type"] == "tool_result").collect()
+}
+
+fn usage_limit(resets_at: u64) -> Step {
+    let headers = vec![
+        ("anthropic-ratelimit-unified-status", "rejected".to_owned()),
+        ("anthropic-ratelimit-unified-representative-claim", "five_hour".to_owned()),
+        ("anthropic-ratelimit-unified-5h-utilization", "1".to_owned()),
+        ("anthropic-ratelimit-unified-5h-reset", resets_at.to_string()),
+        ("anthropic-ratelimit-unified-reset", resets_at.to_string()),
+    ];
+    Step::Fail(429, headers)
+}
+
 async fn answer(
     State(playback): State<Arc<Mutex<Playback>>>,
-    Json(request): Json<Value>,
+    headers: HeaderMap,
+    Json(mut request): Json<Value>,
 ) -> Response {
-    let Playback { script, requests } = &mut *playback.lock().unwrap();
-    let tools = offered(&request);
-    let roles = [
-        ("mcp__conveyor__finish_planning", &mut script.planner),
-        ("mcp__conveyor__create_pull_request", &mut script.builder),
-        ("mcp__conveyor__submit_review", &mut script.reviewer),
-    ];
-    let steps = roles.into_iter().find(|(tool, steps)| tools.contains(tool) && !steps.is_empty());
-    let step = steps.map_or_else(|| say("Nothing more."), |(_, steps)| steps.remove(0));
-    if !tools.is_empty() {
-        requests.push(request.clone());
+    let credential = ["authorization", "x-api-key"].iter().find_map(|name| headers.get(*name));
+    request["credential"] = credential.and_then(|value| value.to_str().ok()).into();
+    let mut step = playback.lock().unwrap().next_step(&request);
+    while let Step::Held(next) = step {
+        let (hold, released) = oneshot::channel();
+        playback.lock().unwrap().hold = Some(hold);
+        let _ = released.await;
+        step = *next;
+    }
+    if let Step::Limit { seconds } = step {
+        let at = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + seconds;
+        playback.lock().unwrap().requests.last_mut().unwrap()["resets_at"] = at.into();
+        step = usage_limit(at);
     }
     let id = uuid::Uuid::new_v4().simple();
     let (block, delta, stop) = match step {
@@ -129,6 +245,7 @@ async fn answer(
             return (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers), Json(body))
                 .into_response();
         }
+        Step::Held(_) | Step::Limit { .. } => unreachable!("replaced above"),
         Step::Say(text) => (
             json!({ "type": "text", "text": "" }),
             json!({ "type": "text_delta", "text": text }),
@@ -140,7 +257,9 @@ async fn answer(
             "tool_use",
         ),
     };
-    let usage = json!({ "input_tokens": 10_000, "output_tokens": 100 });
+    // Only the conversation costs anything, so that a test can count on the sum.
+    let tokens = if offered(&request).is_empty() { 0 } else { 10_000 };
+    let usage = json!({ "input_tokens": tokens, "output_tokens": tokens / 100 });
     let message = json!({
         "id": format!("msg_{id}"), "type": "message", "role": "assistant",
         "model": request["model"], "content": [], "usage": usage,
