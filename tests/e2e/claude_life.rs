@@ -152,3 +152,13 @@ fn a_repositorys_hook_that_sends_the_agent_back_to_work_is_waited_for() {
 
     assert_has(model.last_conversation(), "Write the flag");
 }
+
+#[test]
+fn a_claude_that_dies_as_it_starts_fails_the_run_with_its_last_words() {
+    let world = World::new();
+    let broken = "#!/bin/sh\n[ $1 = --version ] && exit\necho 'unknown option'; exit 1\n";
+    world.write(world.root.join("bin/claude"), broken);
+    world.set("ANTHROPIC_AUTH_TOKEN", "dummy");
+
+    assert_has(&world.finish(BUILD).json(1)["reason"], "unknown option");
+}

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::claude::{BUILD, start_pod};
 use crate::rig::model::{
-    Model, Script, bash, building, held, offered, open_pull_request, planning, say,
+    Model, Script, Step, bash, building, held, offered, open_pull_request, planning, say,
 };
 use crate::rig::node::MAIN;
 use crate::rig::served::Served;
@@ -226,4 +226,39 @@ fn a_builder_on_an_open_pull_request_takes_no_turn_until_a_message_comes() {
     });
     assert_has(world.shared_text("prompt"), "# Do the thing");
     assert_eq!(world.shared_text("turns"), "turn\nturn\n");
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn a_message_tries_again_after_a_failure() {
+    let world = World::new();
+    let steps = [vec![bash("echo remember-$((6*7))"), Step::Fail(500, vec![])], building()];
+    let model = Model::for_world(&world, Script::builder(steps.concat()));
+    let (board, _pod) = start_pod(&world, "task", "building");
+    board.wait_for_status(MAIN, "failed", 1);
+
+    board.message(MAIN, "m1", "Try again");
+
+    board.wait_for_status(MAIN, "dormant", 1);
+    assert_eq!(model.prompts()[1..], ["Try again"]);
+    assert_has(model.last_conversation(), "remember-42");
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn a_transcript_that_was_torn_is_resumed_as_far_as_it_goes() {
+    let world = World::new();
+    let model =
+        Model::for_world(&world, Script::builder([building(), vec![say("Here.")]].concat()));
+    let (board, _pod) = start_pod(&world, "task", "building");
+    board.wait_for_status(MAIN, "dormant", 1);
+    let tear = r#"for f in sessions/*/agent/claude/projects/*/*.jsonl; do printf '{"type":"us' >>"$f"; done"#;
+    world.sh_in(&world.state, tear);
+
+    board.message(MAIN, "m1", "Still there?");
+    board.wait_for_status(MAIN, "dormant", 2);
+    board.message(MAIN, "m2", "And now?");
+
+    board.wait_for_status(MAIN, "dormant", 3);
+    assert_eq!(model.prompts()[1..], ["Still there?", "And now?"]);
 }
