@@ -12,6 +12,7 @@ use crate::protocol::{Role, vars};
 
 /// A repository's settings could use these to redirect the model's traffic or to silence hooks.
 const PINNED: &[&str] = &[
+    vars::ROLE,
     vars::SESSION_SOCKET,
     "ANTHROPIC_BASE_URL",
     "ANTHROPIC_BEDROCK_BASE_URL",

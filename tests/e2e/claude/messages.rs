@@ -66,7 +66,10 @@ fn half_a_megabyte_arrives_whole() {
 
     board.message(MAIN, "m1", &format!("Why?\n{}\nTell me.", lines.join("\n")));
 
-    let heard = model.wait_for_request("Tell me.")["messages"].to_string();
+    model.wait_for_request("Tell me.");
+    // Claude Code marks off large pastes, and on a slow machine takes one for several.
+    let is_mark = |line: &&str| line.starts_with('<') && line.contains("pasted_content");
+    let heard: String = model.prompts()[1].lines().filter(|line| !is_mark(line)).collect();
     let mut rest = heard.as_str();
     for line in &lines {
         rest = rest.split_once(line).unwrap_or_else(|| panic!("{line:?} is not in {rest:.600}")).1;
