@@ -102,8 +102,17 @@ impl Process {
     /// Waits for a line on standard error that has `text` in it.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> String {
-        let Some(line) = self.stderr.find(|line| line.contains(text).then(|| line.to_owned()))
-        else {
+        self.wait_for_logs(text, 1)
+    }
+
+    /// Waits for the `count`th such line.
+    #[track_caller]
+    pub fn wait_for_logs(&self, text: &str, mut count: usize) -> String {
+        let is_last = |line: &str| {
+            count -= usize::from(line.contains(text));
+            (count == 0).then(|| line.to_owned())
+        };
+        let Some(line) = self.stderr.find(is_last) else {
             panic!("never saw {text:?} in:\n{}\n{}", self.stderr(), self.stdout());
         };
         line

@@ -99,7 +99,9 @@ impl World {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_conveyor-agent"));
+        let built = || env!("CARGO_BIN_EXE_conveyor-agent").into();
+        let mut command =
+            self.program(std::env::var_os("CONVEYOR_TEST_BINARY").unwrap_or_else(built));
         command.args(args);
         command
     }
