@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::store::Tx;
 use super::{Board, cards, leases, mail};
 use crate::protocol::api::{
-    Build, Cancel, CardView, Claim, Follow, Lease, ListCards, ListTags, NewCard, News, Release,
-    Request, Say, SetTag, ShowCard,
+    Build, Cancel, CardView, Claim, Complete, Follow, Lease, ListCards, ListTags, NewCard, News,
+    Release, Request, Say, SetTag, ShowCard,
 };
 use crate::protocol::calls::Empty;
 use crate::protocol::{self, Card, CardStatus, Push, Refusal};
@@ -43,16 +43,15 @@ impl Board {
                 typed(body, |Say { card, text }| self.act(&card, |tx, c| mail::say(tx, c, &text)))
             }
             Build::NAME => typed(body, |Build { card }| self.act(&card, leases::press_build)),
-            Cancel::NAME => typed(body, |Cancel { card }| self.act(&card, cancel)),
+            Complete::NAME => typed(body, |Complete { card }| {
+                self.act(&card, |tx, card| close(tx, card, CardStatus::Complete))
+            }),
+            Cancel::NAME => typed(body, |Cancel { card }| {
+                self.act(&card, |tx, card| close(tx, card, CardStatus::Cancelled))
+            }),
             Claim::NAME => typed(body, |claim: Claim| self.claim(claim)),
-            Release::NAME => typed(body, |Release { session, note, complete }| {
-                self.write(|tx| {
-                    let lease = tx.session(&session)?;
-                    leases::release(tx, &lease, note.as_deref())?;
-                    let card = tx.card(&lease.card)?;
-                    let done = Card { status: Some(CardStatus::Complete), ..card };
-                    if complete { tx.save_card(&done) } else { Ok(()) }
-                })?;
+            Release::NAME => typed(body, |Release { session, note }| {
+                self.write(|tx| leases::release(tx, &tx.session(&session)?, note.as_deref()))?;
                 Ok(Empty {})
             }),
             SetTag::NAME => {
@@ -113,9 +112,17 @@ impl Board {
     }
 }
 
-fn cancel(tx: &Tx, card: Card) -> Result<(), Refusal> {
-    leases::set_status(tx, &card.id, CardStatus::Cancelled)?;
-    tx.post(&card.id, leases::SYSTEM, "Cancelled. The work so far is kept.")?;
+/// A person ends the card, and its pod with it. No branch or snapshot is removed.
+fn close(tx: &Tx, mut card: Card, status: CardStatus) -> Result<(), Refusal> {
+    if card.status == Some(status) {
+        return Ok(());
+    }
+    if status == CardStatus::Cancelled {
+        crate::rules::card::check_unfinished(&card)?;
+    }
+    (card.status, card.question) = (Some(status), None);
+    tx.save_card(&card)?;
+    tx.post(&card.id, leases::SYSTEM, &format!("A person has marked this card {status}."))?;
     match tx.lease_of(&card.id)? {
         Some(lease) => tx.push(&card.id, Some(&lease.id), &Push::Stop {}),
         None => Ok(()),

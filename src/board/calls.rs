@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::store::{Session, Tx};
+use super::watcher::Care;
 use super::{Board, leases, mail, tools};
 use crate::protocol::calls::{
     Call, CallTool, ConnectAgent, Empty, RefreshGitCredential, RefreshToken,
@@ -85,6 +86,14 @@ impl Board {
     ) -> Result<Welcome, Refusal> {
         let restarted =
             session.boot.replace(hello.boot.clone()).is_some_and(|old| old != hello.boot);
+        if restarted {
+            tx.drop_results(&session.id)?;
+            Care::update(tx, &session.card, |care| {
+                care.wanted
+                    .as_mut()
+                    .and_then(|wanted| wanted.caller.take_if(|(id, _)| *id == session.id))
+            })?;
+        }
         if restarted && session.is_main() {
             // Its children went with the last process.
             let sessions = tx.sessions_of_lease(&session.id)?;
@@ -157,12 +166,18 @@ fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
                 _ => {}
             }
         }
-        Event::Activity { .. } | Event::Reply { .. } => {}
+        Event::Checks(report) if session.is_main() => {
+            return Care::update(tx, &session.card, |care| care.report = Some(report.clone()));
+        }
+        Event::Checks(_) | Event::Activity { .. } | Event::Reply { .. } => {}
     }
     tx.announce(&session.card, author, &event)
 }
 
 fn on_status(tx: &Tx, session: &mut Session, status: &Status) -> Result<(), Refusal> {
+    if !matches!(status, Status::Working { .. }) {
+        tx.tend(&session.card);
+    }
     let had_failed = matches!(session.status, Status::Failed(_));
     // A failure is still the last word on a session that then only leaves.
     if !(had_failed && matches!(status, Status::Interrupted | Status::Ended)) {

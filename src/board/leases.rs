@@ -1,11 +1,12 @@
 //! Who has a card: claims, the handoff to a builder, and the end of a lease.
 
 use super::store::{Session, Terms, Tx};
+use super::watcher::Care;
 use crate::process;
 use crate::protocol::api::Claim;
 use crate::protocol::{
     AgentMode, Card, CardStatus, Event, Failure, Push, Refusal, Role, RunnerMode, Secret, Spawn,
-    Stage, Status, Timestamp, Until,
+    Stage, Standing, Status, Timestamp, Until,
 };
 use crate::rules::mode::ModeController;
 use crate::rules::{self, text};
@@ -29,6 +30,8 @@ pub(super) fn claim(
     let parent_state = parent.as_ref().map(|parent| (parent, parent_leased.is_some()));
     rules::card::check_claim(&card, holder.as_deref(), parent_state)?;
 
+    card.pull_request.take_if(|pull| pull.standing == Standing::Closed);
+    start_over(tx, &mut card)?;
     card.agent_mode = claim.mode.or(card.agent_mode);
     card.base_branch = claim.base.or(card.base_branch);
     (card.status, card.question) = (Some(rules::card::claimed_status(&card, claim.until)), None);
@@ -42,6 +45,13 @@ pub(super) fn claim(
     let session = open(tx, &id, None, mode, role, terms)?;
     tx.post(&id, SYSTEM, &format!("Claimed, and running {}.", session.terms.place))?;
     Ok((card, session))
+}
+
+/// A person has stepped in, so the pull request is judged afresh and has its rounds again.
+pub(super) fn start_over(tx: &Tx, card: &mut Card) -> Result<(), Refusal> {
+    let Some(pull) = &mut card.pull_request else { return Ok(()) };
+    pull.standing = Standing::default();
+    Care::update(tx, &card.id, |care| care.memory.start_over())
 }
 
 fn open(
@@ -63,13 +73,16 @@ fn open(
         boot: None,
         asking: None,
         answered: false,
+        reviews: None,
         id,
         mode,
         role,
         terms,
     };
     tx.save_session(&session)?;
-    tx.adopt_mail(&session)?;
+    if role != Role::Review {
+        tx.adopt_mail(&session)?;
+    }
     Ok(session)
 }
 
@@ -90,8 +103,27 @@ pub(super) fn builder(tx: &Tx, lease: &Session) -> Result<Session, Refusal> {
     let terms = lease.terms.clone();
     let builder = open(tx, &lease.card, Some(&lease.id), RunnerMode::Task, Role::Builder, terms)?;
     order_spawn(tx, &builder)?;
-    set_status(tx, &lease.card, CardStatus::InProgress)?;
+    // Only the builder can act on them now.
+    tx.forward_mail(&lease.id, &builder.id)?;
+    if tx.card(&lease.card)?.pull_request.is_none() {
+        set_status(tx, &lease.card, CardStatus::InProgress)?;
+    }
     Ok(builder)
+}
+
+/// A new session for each commit, so that it has neither the builder's context nor an old opinion.
+pub(super) fn reviewer(tx: &Tx, lease: &Session, head: &str) -> Result<(), Refusal> {
+    let opened = open(
+        tx,
+        &lease.card,
+        Some(&lease.id),
+        RunnerMode::Review,
+        Role::Review,
+        lease.terms.clone(),
+    )?;
+    let reviewer = Session { reviews: Some(head.to_owned()), ..opened };
+    tx.save_session(&reviewer)?;
+    order_spawn(tx, &reviewer)
 }
 
 /// The token is left empty here, and is signed when the push is sent.
@@ -101,7 +133,8 @@ pub(super) fn order_spawn(tx: &Tx, child: &Session) -> Result<(), Refusal> {
         session_jwt: Secret::new(""),
         mode: Some(child.mode),
         branch: None,
-        checkout_ref: None,
+        checkout_ref: child.reviews.clone(),
+        pr_number: tx.card(&child.card)?.pull_request.and_then(|pull| pull.number),
     };
     let push = match child.mode {
         RunnerMode::Review => Push::SpawnReview(spawn),
@@ -168,6 +201,7 @@ pub(super) fn end_orphan(
     (child.live, child.status) = (false, Status::Failed(Failure::transient(Stage::Pod, &reason)));
     tx.save_session(child)?;
     tx.post(&child.card, SYSTEM, &reason)?;
+    tx.tend(&child.card);
     if child.lane() == "build" { reopen(tx, &child.card) } else { Ok(()) }
 }
 

@@ -18,8 +18,10 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str) -> Result<(), Refusal> {
         return Ok(());
     }
     let was_asked = card.question.take().is_some();
+    leases::start_over(tx, &mut card)?;
     tx.save_card(&card)?;
-    let message = Push::Message { text: words.clone(), source: Some("user".to_owned()) };
+    let message =
+        Push::Message { text: words.clone(), source: Some("user".to_owned()), pull: Vec::new() };
     let Some(lease) = tx.lease_of(&card.id)? else { return tx.push(&card.id, None, &message) };
 
     let sessions = tx.sessions_of_lease(&lease.id)?;

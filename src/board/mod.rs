@@ -11,18 +11,20 @@ mod sockets;
 mod store;
 mod tokens;
 mod tools;
+mod watcher;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::process;
 use crate::protocol::{Refusal, Secret, Timestamp};
 use store::{Store, Tx};
 use tokens::Signer;
+pub use watcher::{ForgeAddress, Rules, Watcher};
 
 pub struct Settings {
     pub state_dir: PathBuf,
@@ -51,6 +53,9 @@ struct Inner {
     url: OnceLock<String>,
     started: Timestamp,
     changed: watch::Sender<()>,
+    /// Cards for the watcher to look at, and its bell.
+    to_tend: Mutex<BTreeSet<String>>,
+    tend: Notify,
 }
 
 /// Where a board keeps its database and files.
@@ -74,6 +79,8 @@ impl Board {
             url: OnceLock::new(),
             started: process::now(),
             changed: watch::Sender::new(()),
+            to_tend: Mutex::default(),
+            tend: Notify::new(),
             settings,
         }));
         board.write(|tx| leases::sweep(tx, None))?;
@@ -103,8 +110,12 @@ impl Board {
 
     /// One transaction. Sessions hear of it only once it is stored.
     fn write<T>(&self, change: impl FnOnce(&Tx) -> Result<T, Refusal>) -> Result<T, Refusal> {
-        let (result, addressees) = lock(&self.0.store).write(&self.0.settings.project, change)?;
-        addressees.iter().for_each(|session| self.deliver(session));
+        let (result, aftermath) = lock(&self.0.store).write(&self.0.settings.project, change)?;
+        aftermath.addressees.iter().for_each(|session| self.deliver(session));
+        if !aftermath.to_tend.is_empty() {
+            lock(&self.0.to_tend).extend(aftermath.to_tend);
+            self.0.tend.notify_one();
+        }
         self.0.changed.send_replace(());
         Ok(result)
     }

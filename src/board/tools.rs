@@ -3,13 +3,12 @@
 use serde_json::{Value, json};
 
 use super::store::{Session, Tx};
+use super::watcher::{Care, Wanted};
 use super::{Board, cards, leases};
 use crate::protocol::api::NewCard;
 use crate::protocol::calls::{self, CallTool, Seen};
 use crate::protocol::tools::{CreatePullRequest, ReadTaskChat, Tool, UpdateTask};
-use crate::protocol::{
-    self, Card, CardStatus, ForgeKind, Guide, PullRequest, Refusal, Review, Role, limits,
-};
+use crate::protocol::{self, Card, CardStatus, Guide, PullRequest, Refusal, Review, Role, limits};
 use crate::rules::{self, rights, text};
 
 const LISTED_CARDS: u32 = 200;
@@ -146,10 +145,12 @@ impl Action<'_> {
             Tool::PublishReviewGuide(guide) => self.on_pull_request(|pull, head| {
                 let stale = head != pull.head;
                 pull.guide =
-                    Some(Guide { overview: guide.overview, sections: guide.sections, stale });
+                    Some(Guide { overview: guide.overview, sections: guide.sections, head, stale });
             })?,
             Tool::SubmitReview(review) => {
-                self.post(&format!("Review: {}\n{}", review.verdict, review.body))?;
+                let text = format!("Review: {}\n\n{}", review.verdict, review.body);
+                self.post(&text)?;
+                Care::update(self.tx, &self.card.id, |care| care.comments.push(text))?;
                 self.on_pull_request(|pull, head| {
                     pull.review = Some(Review { verdict: review.verdict, body: review.body, head });
                 })?;
@@ -240,42 +241,22 @@ impl Action<'_> {
         leases::set_status(self.tx, &self.card.id, status)
     }
 
-    /// On plain git the board is the forge. A card has one pull request, which a later call updates.
+    /// The forge is slow, so the watcher opens it and the result follows as a push.
     fn open_pull_request(&mut self, request: CreatePullRequest) -> Result<Value, Refusal> {
-        let Some(Seen::Pushed { head, forge }) = self.seen.take() else {
-            return Err(unseen("the push"));
-        };
-        self.card.base_branch = self.card.base_branch.take().or(request.base.clone());
-        if request.head != self.card.branch || request.base != self.card.base_branch {
+        let Some(Seen::Pushed { head }) = self.seen.take() else { return Err(unseen("the push")) };
+        let CreatePullRequest { title, body, head: branch, base } = request;
+        self.card.base_branch = self.card.base_branch.take().or(base.clone());
+        if branch != self.card.branch || base != self.card.base_branch {
             return Err(Refusal::forbidden(
                 "a pull request goes from the card's branch to the card's base",
             ));
         }
-        let old = self.card.pull_request.take();
-        let number = match old.as_ref().and_then(|old| old.number) {
-            None if forge == ForgeKind::Git => Some(self.tx.next_pull_request_number()?),
-            known => known,
-        };
-        let moved = old.as_ref().is_none_or(|old| old.head != head);
-        let verb = if old.is_some() { "updated" } else { "opened" };
-        let (guide, review) = old.map(|old| (old.guide, old.review)).unwrap_or_default();
-        let guide = guide.map(|guide| Guide { stale: guide.stale || moved, ..guide });
-        let CreatePullRequest { title, body, .. } = request;
-        let news = match number {
-            Some(number) => format!("Pull request #{number} {verb} at {head:.12}: {title}"),
-            None => format!(
-                "Pushed {head:.12}. This forge's pull request must be opened by hand: {title}"
-            ),
-        };
-        self.card.pull_request =
-            Some(PullRequest { number, url: None, title, body, head, guide, review });
-        (self.card.status, self.card.question) = (Some(CardStatus::ReviewPr), None);
         self.tx.save_card(&self.card)?;
-        if moved {
-            self.tx.post(&self.card.id, leases::SYSTEM, &news)?;
-        }
-        let ci = if number.is_some() { "not started: plain git has no CI" } else { "unknown" };
-        Ok(json!({ "number": number, "url": null, "ci": ci, "next": "Don't wait for CI." }))
+        let caller = Some((self.session.id.clone(), self.request_id.to_owned()));
+        Care::update(self.tx, &self.card.id, |care| {
+            care.wanted = Some(Wanted { title, body, head, caller })
+        })?;
+        Ok(calls::pending())
     }
 
     fn on_pull_request(
@@ -288,6 +269,7 @@ impl Action<'_> {
             return Err(unseen("the commit"));
         };
         change(pull, head);
+        self.tx.tend(&self.card.id);
         self.tx.save_card(&self.card)
     }
 }

@@ -54,10 +54,11 @@ pub enum Command {
 }
 
 #[derive(Default, clap::Args)]
-#[command(group(ArgGroup::new("task").required(true).args(["text", "file", "card"])), after_help = "\
+#[command(group(ArgGroup::new("task").required(true).args(["text", "file", "card", "issue"])), after_help = "\
 Examples:
   conveyor-agent run \"add a --verbose flag\"
   conveyor-agent run --file bug.md --until plan
+  conveyor-agent run --issue https://github.com/OWNER/REPO/issues/7 --until merged
   conveyor-agent run --card add-a-verbose-flag
   conveyor-agent run \"format the code\" --mode building --agent-command \"cargo fmt\"")]
 pub struct Run {
@@ -69,7 +70,10 @@ pub struct Run {
     /// Run or resume a card, by id, slug or URL
     #[arg(long, value_name = "ID")]
     pub card: Option<String>,
-    /// How far to take it: plan or pr [default: pr]
+    /// Make the card from an issue on the forge, with its labels
+    #[arg(long, value_name = "URL")]
+    pub issue: Option<String>,
+    /// How far to take it: plan, pr, green or merged [default: pr]
     #[arg(long, value_name = "GOAL")]
     pub until: Option<Until>,
     /// auto, discovery, building or chat [default: the card's, else auto]
@@ -142,6 +146,8 @@ pub enum Card {
     Start { card: String },
     /// Let a planned card be built
     Build { card: String },
+    /// Say that a card is done
+    Complete { card: String },
     /// Stop a card. Its work is kept
     Cancel { card: String },
 }

@@ -9,7 +9,7 @@ use super::client::Client;
 use super::settings::Settings;
 use super::{Error, args, inside, print};
 use crate::protocol::api::{
-    Build, Cancel, CardView, Claim, ListCards, ListTags, NewCard, Say, SetTag, ShowCard,
+    Build, Cancel, CardView, Claim, Complete, ListCards, ListTags, NewCard, Say, SetTag, ShowCard,
 };
 use crate::protocol::{Card, CardStatus, Place, Tag, vars};
 use crate::rules::text;
@@ -31,6 +31,7 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
                 .await?
         }
         args::Card::List => {
+            board.refresh(None, &site).await;
             let cards = board.ask(ListCards {}).await?;
             match (json, cards.is_empty()) {
                 (true, _) => print::json(&cards),
@@ -42,6 +43,7 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
             return Ok(0);
         }
         args::Card::Show { card } => {
+            board.refresh(Some(&card), &site).await;
             let view = board.ask(ShowCard { card }).await?;
             if json {
                 print::json(&view)
@@ -68,6 +70,9 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
             board.for_card(&card, &settings)?.ask(Say { card, text }).await?
         }
         args::Card::Build { card } => board.for_card(&card, &settings)?.ask(Build { card }).await?,
+        args::Card::Complete { card } => {
+            board.for_card(&card, &settings)?.ask(Complete { card }).await?
+        }
         args::Card::Cancel { card } => {
             board.for_card(&card, &settings)?.ask(Cancel { card }).await?
         }
@@ -123,6 +128,7 @@ fn page(view: &CardView) -> String {
         ("mode", card.agent_mode.map(|mode| mode.to_string())),
         ("branch", card.branch.clone()),
         ("base", card.base_branch.clone()),
+        ("pull", pull.and_then(|pull| pull.url.clone())),
         ("parent", card.parent_task_id.clone()),
         (
             "children",

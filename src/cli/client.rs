@@ -8,6 +8,7 @@ use crate::board::{self, Board};
 use crate::connection::{Endpoint, Http, Method};
 use crate::protocol::api::Request;
 use crate::protocol::{self, Refusal, vars};
+use crate::workspace::Site;
 
 pub enum Client {
     Embedded(Board),
@@ -44,6 +45,17 @@ impl Client {
         let Some(url) = board.other_host(card)? else { return Ok(self) };
         let endpoint = Rc::new(Endpoint::new(&url, &settings.env)?);
         Ok(Self::Remote(Http { endpoint, token: board.project_token().clone() }))
+    }
+
+    /// An embedded board has not been watching, so it catches up with the forge before it is read.
+    pub async fn refresh(&self, only: Option<&str>, site: &Site) {
+        if let Self::Embedded(board) = self
+            && let Err(error) = super::forge::refresh(board, only, site).await
+        {
+            super::print::note(format!(
+                "Statuses may be out of date, since the forge was not read: {error}"
+            ));
+        }
     }
 
     /// The address for a pod. An embedded board starts to listen, on loopback.

@@ -6,11 +6,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::client::Client;
+use super::forge::Access;
 use super::settings::Settings;
 use super::{Error, args, print};
 use crate::process::{self, Context, Env};
+use crate::protocol::Place;
 use crate::protocol::api::ListTags;
-use crate::protocol::{ForgeKind, Place};
 use crate::workspace::{Checkout, Sandbox, Site};
 
 const OLDEST_GIT: (u32, u32) = (2, 34);
@@ -37,8 +38,10 @@ pub async fn run(env: &Env, flags: args::Agent, json: bool) -> Result<u8, Error>
         site.sandbox = Sandbox::Off;
     }
     let (repository, forge) = match repository(site.clone()).await {
-        Ok((repository, forge)) => (Ok(repository), Ok(forge)),
-        Err(error) => (Err(error), Err("unknown, since the repository could not be checked")),
+        Ok((repository, forge)) => (Ok(repository), forge),
+        Err(error) => {
+            (Err(error), Err("unknown, since the repository could not be checked".into()))
+        }
     };
     let checks = [
         check("git", git(&context).await),
@@ -73,19 +76,15 @@ async fn git(context: &Context) -> Result<String, String> {
     Ok(said)
 }
 
-async fn repository(site: Site) -> Result<(String, String), Error> {
-    let checkout = Checkout::open(site).await?;
+/// The repository, and then its forge.
+async fn repository(site: Site) -> Result<(String, Result<String, Error>), Error> {
+    let checkout = Checkout::open(site.clone()).await?;
     let status = checkout.status().await?;
     let survey = checkout.survey(None, &status.head).await?;
     let (root, gates) = (checkout.root.display(), survey.project.gates.len());
     let dirt =
         if status.changes.is_empty() { "" } else { "; commit or stash its changes before a run" };
-    let forge = match (survey.forge, checkout.remote_url()) {
-        (_, None) => "plain git with no remote; the board keeps pull requests".to_owned(),
-        (ForgeKind::Git, _) => "plain git, reachable; the board keeps pull requests".to_owned(),
-        _ => "reachable, but its API is not spoken; a run pushes, and you open the pull request"
-            .to_owned(),
-    };
+    let forge = Access::check(&checkout, &survey, &site).await.map(|access| access.describe());
     Ok((format!("{root}, base {}, gates: {gates}{dirt}", survey.base), forge))
 }
 

@@ -6,6 +6,7 @@ mod client;
 mod daemon;
 mod demo;
 mod doctor;
+mod forge;
 mod inside;
 mod log;
 mod mcp;

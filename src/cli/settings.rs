@@ -37,6 +37,8 @@ pub struct Settings {
     pub call_timeout: Duration,
     pub git_timeout: Duration,
     pub janitor_timeout: Duration,
+    pub poll_interval: Duration,
+    pub ci_timeout: Duration,
     pub log: tracing::Level,
 }
 
@@ -116,6 +118,8 @@ impl Settings {
             call_timeout: reader.seconds(vars::CALL_TIMEOUT, 15),
             git_timeout: reader.seconds(vars::GIT_TIMEOUT, 30),
             janitor_timeout: reader.seconds(vars::JANITOR_TIMEOUT, 15 * 60),
+            poll_interval: reader.seconds(vars::POLL_INTERVAL, 3),
+            ci_timeout: reader.seconds(vars::CI_TIMEOUT, 60),
             log: reader.word(vars::LOG).unwrap_or(tracing::Level::INFO),
         };
         if reader.problems.is_empty() {

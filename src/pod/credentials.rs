@@ -12,7 +12,7 @@ use crate::process;
 use crate::protocol::calls::{
     RefreshGitCredential, RefreshToken, ReportGitCredentialFailure, Token,
 };
-use crate::protocol::{Claims, Place, Secret, Timestamp, vars};
+use crate::protocol::{Claims, Place, Secret, Timestamp};
 use crate::rules::backoff::Backoff;
 use crate::workspace::{Checkout, CredentialHelper};
 
@@ -101,7 +101,9 @@ pub async fn install(session: &Session, checkout: &mut Checkout) {
     if let Some(url) = repo_url.filter(|_| session.credentials.last.borrow().is_none()) {
         take_password(session, &url);
     }
-    let given = vars::FORGE_TOKENS.iter().find_map(|name| config.site.env.get(name));
+    let given = crate::workspace::token_variables(&remote)
+        .iter()
+        .find_map(|name| config.site.env.get(name));
     if let Some(token) = given.filter(|_| session.credentials.last.borrow().is_none()) {
         remember(session, Secret::new(token));
     }

@@ -7,6 +7,7 @@ mod custodian;
 mod door;
 mod keeper;
 mod lifeline;
+mod merge_check;
 mod outbox;
 mod progress;
 mod prompts;

@@ -59,6 +59,8 @@ requests! {
     "say": Say { pub card: String, pub text: String } -> CardView,
     /// The Build button.
     "build": Build { pub card: String } -> CardView,
+    /// A person's word that the card is done.
+    "complete": Complete { pub card: String } -> CardView,
     "cancel": Cancel { pub card: String } -> CardView,
     /// Takes the card's lease and makes the session of a pod's main process.
     "claim": Claim {
@@ -77,8 +79,6 @@ requests! {
     "release": Release {
         pub session: String,
         pub note: Option<String>,
-        /// The person's word that the card is done.
-        pub complete: bool,
     } -> Empty,
     /// News of a lease. With `wait`, it waits for some, for 20 seconds at most.
     "follow": Follow { pub session: String, pub after: i64, pub wait: bool } -> News,

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Card, ForgeKind, Refusal, Role, Secret, Sequenced, or_default};
+use super::{Card, Refusal, Role, Secret, Sequenced, or_default};
 
 pub const PREFIX: &str = "agentSessionService:";
 
@@ -98,7 +98,6 @@ pub struct CallTool {
 pub enum Seen {
     Pushed {
         head: String,
-        forge: ForgeKind,
     },
     NoDiff,
     /// The commit that a guide or a review is about.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentMode, CardStatus, Risk, Verdict, or_default};
+use super::{AgentMode, CardStatus, Failure, Risk, Verdict, or_default};
 
 /// Milliseconds since the Unix epoch.
 pub type Timestamp = u64;
@@ -25,6 +25,7 @@ pub struct Card {
     pub agent_mode: Option<AgentMode>,
     pub branch: Option<String>,
     pub base_branch: Option<String>,
+    #[serde(deserialize_with = "or_default")]
     pub parent_task_id: Option<String>,
     #[serde(deserialize_with = "or_default")]
     pub children: Vec<CardSummary>,
@@ -61,7 +62,7 @@ pub struct CardSummary {
     pub status: Option<CardStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PullRequest {
     /// None when the branch was pushed to a forge that we do not speak.
@@ -73,13 +74,45 @@ pub struct PullRequest {
     pub head: String,
     pub guide: Option<Guide>,
     pub review: Option<Review>,
+    #[serde(default)]
+    pub standing: Standing,
+}
+
+/// Where a pull request stands, as the board last saw it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "is", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Standing {
+    Waiting {
+        on: String,
+    },
+    /// Its checks have passed, and it is approved where a review is asked for.
+    Green,
+    /// Only a person can take it further.
+    Held {
+        reason: String,
+    },
+    Failed {
+        failure: Failure,
+        job_url: Option<String>,
+    },
+    Merged {
+        commit: String,
+    },
+    Closed,
+}
+
+impl Default for Standing {
+    fn default() -> Self {
+        Self::Waiting { on: "a first look".to_owned() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Guide {
     pub overview: String,
     pub sections: Vec<super::tools::GuideSection>,
-    /// Set by the first push after the guide was written.
+    /// The commit that it was written for. It is stale while the head is another.
+    pub head: String,
     pub stale: bool,
 }
 

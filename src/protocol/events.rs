@@ -34,6 +34,7 @@ pub enum Event {
     },
     /// A planner without our tools ended its turn on an `auto` card.
     PlanningSkipped,
+    Checks(CheckReport),
     /// A terminal child could not be started or kept running.
     ChildFailed {
         session_id: String,
@@ -89,4 +90,13 @@ impl Failure {
     pub fn transient(stage: Stage, reason: impl ToString) -> Self {
         Self { stage, reason: reason.to_string(), retryable: true }
     }
+}
+
+/// A pod's run of `setup` and the gates on the result of merging `head` into `base`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckReport {
+    pub head: String,
+    pub base: String,
+    pub passed: bool,
+    pub log: String,
 }

@@ -9,11 +9,22 @@ use super::{AgentMode, RunnerMode, Secret};
 #[serde(tag = "event", content = "data", rename_all_fields = "camelCase")]
 pub enum Push {
     #[serde(rename = "session:message")]
-    Message { text: String, source: Option<String> },
+    Message {
+        text: String,
+        source: Option<String>,
+        /// Branches to merge before the turn.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pull: Vec<String>,
+    },
     #[serde(rename = "session:modeChange")]
     ModeChange { agent_mode: Option<AgentMode> },
     #[serde(rename = "session:toolResult")]
-    ToolResult { request_id: String, result: Option<Value>, error: Option<String> },
+    ToolResult {
+        request_id: String,
+        result: Option<Value>,
+        #[serde(default, deserialize_with = "any_as_text")]
+        error: Option<String>,
+    },
     #[serde(rename = "session:spawnBuilder")]
     SpawnBuilder(Spawn),
     #[serde(rename = "session:spawnReview")]
@@ -22,6 +33,9 @@ pub enum Push {
     SpawnTui(Spawn),
     #[serde(rename = "session:pullBranch")]
     PullBranch { branch: Option<String> },
+    /// CI for plain git. It is confirmed once its result has been sent.
+    #[serde(rename = "session:runChecks")]
+    RunChecks { head: String },
     #[serde(rename = "session:probeUsage")]
     ProbeUsage {},
     #[serde(rename = "session:stop")]
@@ -39,6 +53,8 @@ pub struct Spawn {
     pub branch: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkout_ref: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pr_number: Option<u64>,
 }
 
 /// A push as it arrived. A malformed one keeps its id, so that it can be confirmed and not resent.
@@ -61,6 +77,14 @@ impl Push {
         data["id"] = id.into();
         (event, data)
     }
+}
+
+/// A caller is waiting, so an error of any shape must reach it.
+fn any_as_text<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<String>, D::Error> {
+    let error = Option::<Value>::deserialize(deserializer)?;
+    Ok(error.map(|error| error.as_str().map_or_else(|| error.to_string(), str::to_owned)))
 }
 
 /// The event name and payload of an adjacently tagged enum.

@@ -37,7 +37,15 @@ pub struct Claims {
     pub task_id: Option<String>,
     pub mode: Option<RunnerMode>,
     /// Seconds since the Unix epoch.
+    #[serde(deserialize_with = "whole_seconds")]
     pub exp: Option<u64>,
+}
+
+/// A JWT's dates may have a fraction.
+fn whole_seconds<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<u64>, D::Error> {
+    Ok(Option::<f64>::deserialize(deserializer)?.map(|seconds| seconds as u64))
 }
 
 impl Claims {

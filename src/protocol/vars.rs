@@ -30,6 +30,8 @@ vars! {
         CALL_TIMEOUT,
         GIT_TIMEOUT,
         JANITOR_TIMEOUT,
+        POLL_INTERVAL,
+        CI_TIMEOUT,
         LOG,
     }
 
@@ -47,6 +49,7 @@ vars! {
     }
 }
 
-pub const FORGE_TOKENS: &[&str] = &["GH_TOKEN", "GITHUB_TOKEN", "GITEA_TOKEN"];
+pub const FORGE_TOKENS: &[&str] =
+    &["GH_TOKEN", "GITHUB_TOKEN", "GITEA_TOKEN", "GH_ENTERPRISE_TOKEN"];
 pub const MODEL_TOKENS: &[&str] =
     &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];

@@ -89,6 +89,8 @@ words! {
         Merge = "merge",
         Gates = "gates",
         Push = "push",
+        Forge = "forge",
+        Ci = "ci",
         Board = "board",
         Pod = "pod",
         Timeout = "timeout",
@@ -96,7 +98,7 @@ words! {
     }
 
     /// How far `run` takes a card.
-    Until { Plan = "plan", Pr = "pr" }
+    Until { Plan = "plan", Pr = "pr", Green = "green", Merged = "merged" }
 
     /// Where pull requests live. `Other` is a host whose API we do not speak.
     ForgeKind { Git = "git", Github = "github", Gitea = "gitea", Other = "other" }

@@ -12,6 +12,10 @@ pub enum Hold {
     UnsavedWork,
     /// The board is away, and has not had everything.
     UnsentEvents,
+    /// `run` ends its own pod, once it has its outcome.
+    Run,
+    /// The gates are running on the result of a merge.
+    Checks,
     /// A command's turn has ended and processes of its own still run.
     BackgroundJob,
 }

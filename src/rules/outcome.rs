@@ -3,13 +3,22 @@
 use serde::Serialize;
 
 use crate::protocol::api::SessionView;
-use crate::protocol::{Card, CardStatus, Failure, Stage, Status, Until};
+use crate::protocol::{
+    Card, CardStatus, Failure, PullRequest, Role, Stage, Standing, Status, Until,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Planned,
     PrOpen,
+    Green,
+    Merged {
+        commit: String,
+    },
     Completed,
+    AwaitingMerge {
+        reason: String,
+    },
     /// The branch is on a forge that we do not speak.
     Pushed,
     Blocked {
@@ -39,6 +48,8 @@ pub struct Report {
     pub job_url: Option<String>,
     pub retryable: Option<bool>,
     pub cost_usd: Option<f64>,
+    /// The builder's handover: its last line in chat.
+    pub notes: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -52,7 +63,10 @@ impl Outcome {
         match self {
             Self::Planned => ("planned", 0),
             Self::PrOpen => ("pr_open", 0),
+            Self::Green => ("green", 0),
+            Self::Merged { .. } => ("merged", 0),
             Self::Completed => ("completed", 0),
+            Self::AwaitingMerge { .. } => ("awaiting_merge", 3),
             Self::Failed(_) => ("failed", 1),
             Self::Refused { .. } => ("refused", 2),
             Self::Pushed => ("pushed", 3),
@@ -69,14 +83,23 @@ impl Outcome {
             report.base = card.base_branch.clone();
             if let Some(pull) = &card.pull_request {
                 report.head = Some(pull.head.clone());
+                if let Standing::Failed { failure, job_url } = &pull.standing {
+                    (report.stage, report.job_url) = (Some(failure.stage), job_url.clone());
+                }
                 report.pull_request =
                     pull.number.map(|number| PullRequestRef { number, url: pull.url.clone() });
             }
         }
         report.reason = match self {
-            Self::Planned | Self::PrOpen | Self::Completed => None,
+            Self::Planned | Self::PrOpen | Self::Green | Self::Completed => None,
+            Self::Merged { commit } => {
+                report.merge_commit = Some(commit.clone());
+                None
+            }
             Self::Pushed => Some("the branch is pushed; open its pull request on the forge".into()),
-            Self::Blocked { question: reason } | Self::Refused { reason } => Some(reason.clone()),
+            Self::Blocked { question: reason }
+            | Self::Refused { reason }
+            | Self::AwaitingMerge { reason } => Some(reason.clone()),
             Self::Interrupted { signal } => Some(format!("stopped by signal {signal}")),
             Self::Failed(failure) => {
                 (report.stage, report.retryable) = (Some(failure.stage), Some(failure.retryable));
@@ -96,9 +119,29 @@ pub fn at_rest(sessions: &[SessionView]) -> bool {
     })
 }
 
-/// The outcome of a run whose sessions are at rest. `None` if it got nowhere and nothing failed.
+/// What the forge has settled, whatever the sessions are doing.
+pub fn settled(card: &Card) -> Option<Outcome> {
+    match &card.pull_request.as_ref()?.standing {
+        Standing::Merged { commit } => Some(Outcome::Merged { commit: commit.clone() }),
+        Standing::Closed => Some(Outcome::Failed(Failure::permanent(
+            Stage::Merge,
+            "the pull request was closed without being merged",
+        ))),
+        _ => None,
+    }
+}
+
+/// Whether the board is still looking after a pull request that is to go further.
+pub fn is_watched(card: &Card, until: Until) -> bool {
+    let waits = |pull: &PullRequest| matches!(pull.standing, Standing::Waiting { .. });
+    until > Until::Pr && card.pull_request.as_ref().is_some_and(waits)
+}
+
+/// The outcome of a run whose sessions are at rest. `None` if it has got nowhere yet.
 pub fn judge(card: &Card, sessions: &[SessionView], until: Until) -> Option<Outcome> {
-    let trouble = sessions.iter().rev().find_map(|session| match &session.status {
+    // A reviewer that fails has given no verdict, and that is all.
+    let mut workers = sessions.iter().rev().filter(|session| session.role != Role::Review);
+    let trouble = workers.find_map(|session| match &session.status {
         Status::Failed(failure) => Some(failure.clone()),
         Status::Stuck { screen } => Some(Failure::permanent(
             Stage::Agent,
@@ -110,14 +153,25 @@ pub fn judge(card: &Card, sessions: &[SessionView], until: Until) -> Option<Outc
         (CardStatus::Cancelled, ..) => {
             Some(Outcome::Failed(Failure::permanent(Stage::Board, "the card was cancelled")))
         }
+        _ if settled(card).is_some() => settled(card),
         (CardStatus::Complete, ..) => Some(Outcome::Completed),
         (CardStatus::Open, Some(question), _) => {
             Some(Outcome::Blocked { question: question.clone() })
         }
         _ if trouble.is_some() => trouble.map(Outcome::Failed),
-        (CardStatus::ReviewPr, _, Some(pull)) if pull.number.is_some() => Some(Outcome::PrOpen),
-        (CardStatus::ReviewPr, _, Some(_)) => Some(Outcome::Pushed),
+        (CardStatus::ReviewPr, _, Some(pull)) => in_review(pull, until),
         (CardStatus::Open, ..) if until == Until::Plan && card.has_plan() => Some(Outcome::Planned),
+        _ => None,
+    }
+}
+
+pub fn in_review(pull: &PullRequest, until: Until) -> Option<Outcome> {
+    match &pull.standing {
+        _ if pull.number.is_none() => Some(Outcome::Pushed),
+        _ if until <= Until::Pr => Some(Outcome::PrOpen),
+        Standing::Green => Some(Outcome::Green),
+        Standing::Held { reason } => Some(Outcome::AwaitingMerge { reason: reason.clone() }),
+        Standing::Failed { failure, .. } => Some(Outcome::Failed(failure.clone())),
         _ => None,
     }
 }

@@ -99,6 +99,11 @@ pub fn file_name(id: &str) -> String {
     id.bytes().map(safe).collect()
 }
 
+/// A file name that stands for any bytes.
+pub fn digest(bytes: &[u8]) -> String {
+    <sha2::Sha256 as sha2::Digest>::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

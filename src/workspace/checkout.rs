@@ -148,9 +148,9 @@ impl Checkout {
         if !text::is_branch_name(&branch) || [&survey.base, &survey.default].contains(&&branch) {
             return Err(unfit(format!("{branch:?} can't be the card's branch; give it its own")));
         }
-        let Survey { base, base_ref, project, forge, uses_lfs, .. } = survey;
+        let Survey { base, base_ref, project, uses_lfs, .. } = survey;
         let (card, session) = (card.id.clone(), session.to_owned());
-        let pin = Pin { card, session, branch, base, base_ref, project, forge, uses_lfs };
+        let pin = Pin { card, session, branch, base, base_ref, project, uses_lfs };
 
         let earlier = self.record()?;
         let sealed = Sealed::at(self.state.join("sealed"), &self.plain_git());

@@ -43,6 +43,7 @@ pub use sandbox::Sandbox;
 pub use site::{CredentialHelper, Site, absolute_url, project_key};
 pub use snapshot::Saved;
 pub use survey::Survey;
+pub use token::token_variables;
 
 /// A checkout that is pinned to a card.
 pub struct Workspace {

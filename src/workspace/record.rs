@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::project::Project;
 use super::tamper::Fingerprints;
 use crate::git::{Change, Head, Status};
-use crate::protocol::ForgeKind;
 
 pub(super) const FILE: &str = "record.json";
 pub(super) const VERSION: u32 = 1;
@@ -23,7 +22,6 @@ pub struct Pin {
     /// The base as last fetched, or the local branch if the remote has none.
     pub base_ref: String,
     pub project: Project,
-    pub forge: ForgeKind,
     pub uses_lfs: bool,
 }
 

@@ -69,13 +69,8 @@ const HIDDEN_BY_VARIABLE: &[&str] = &[
     "GOOGLE_APPLICATION_CREDENTIALS",
 ];
 /// Ways to a forge that are the daemon's and not the agent's.
-const FORGE_ACCESS: &[&str] = &[
-    "SSH_AUTH_SOCK",
-    "GIT_ASKPASS",
-    "SSH_ASKPASS",
-    "GH_ENTERPRISE_TOKEN",
-    "GITHUB_ENTERPRISE_TOKEN",
-];
+const FORGE_ACCESS: &[&str] =
+    &["SSH_AUTH_SOCK", "GIT_ASKPASS", "SSH_ASKPASS", "GITHUB_ENTERPRISE_TOKEN"];
 
 /// Each package cache: the variable that moves it, and where it is by default.
 const CACHES: &[(&str, &str)] = &[

@@ -306,7 +306,7 @@ fn of_many_claims_at_once_exactly_one_wins() {
 
 #[test]
 fn on_a_discovery_card_build_spawns_the_builder_in_the_planners_pod() {
-    let world = World::new();
+    let world = World::with_config("review = false");
     let board = Served::start(&world);
     let launch = board.new_card(&world, "discovery");
     let mut pod = launch.start_pod(

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 use serde_json::Value;
 
-use crate::rig::served::{Launch, Served};
+use crate::rig::served::{Launch, Served, newest_worker};
 use crate::rig::{PATIENCE, Process, World, signal, wait_for};
 use relay::Relay;
 
@@ -182,10 +182,13 @@ impl Trial {
             KillChild => return kill_first(&self.world, "CONVEYOR_PARENT=session"),
             KillPod => pod.process = None,
             LosePod => {
-                let board = self.board.as_ref().unwrap().process.pid();
+                let board_tree = format!("BOARD={}", self.world.root.display());
                 crate::rig::wait_until("the pod gone", || {
-                    let others =
-                        self.world.processes().into_iter().filter(|(pid, _)| *pid != board);
+                    let others = self
+                        .world
+                        .processes()
+                        .into_iter()
+                        .filter(|(_, env)| !env.contains(&board_tree));
                     // What the remote runs for a push is the remote's, and outlives a pod.
                     let ours = others.filter(|(pid, _)| !is_remote_side(*pid, &self.world));
                     ours.map(|(pid, _)| signal(pid, libc::SIGKILL)).count() == 0
@@ -228,7 +231,7 @@ impl Trial {
             self.keep_running(pod);
             let view = self.world.card(&card);
             let sessions = view["sessions"].as_array().unwrap();
-            let builder = sessions.last().unwrap();
+            let builder = newest_worker(&view);
             let resting = |session: &Value| {
                 let status = session["state"]["status"].as_str().unwrap();
                 session["live"] == false
@@ -293,7 +296,9 @@ impl Trial {
                 break;
             }
         }
-        self.board.take();
+        let board = self.board.take().unwrap().process;
+        board.signal(libc::SIGTERM);
+        board.finish();
         Damage { processes_left: self.world.processes().len(), ..damage }
     }
 }

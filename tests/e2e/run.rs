@@ -18,7 +18,7 @@ fn a_program_that_knows_no_tools_gets_its_pull_request() {
     let expected = json!({
         "outcome": "pr_open", "card": card["id"], "branch": World::BRANCH, "base": "main", "head": head,
         "pull_request": { "number": 1, "url": null }, "merge_commit": null, "reason": null,
-        "stage": null, "job_url": null, "retryable": null, "cost_usd": null,
+        "stage": null, "job_url": null, "retryable": null, "cost_usd": null, "notes": null,
     });
     assert_eq!(report, expected);
     assert_eq!(card["status"], "ReviewPR");

@@ -63,12 +63,6 @@ impl Tx<'_> {
         }
     }
 
-    pub fn next_pull_request_number(&self) -> Result<u64, Refusal> {
-        let statement = "INSERT INTO projects VALUES (?1, 1)
-                         ON CONFLICT DO UPDATE SET pull_requests = pull_requests + 1 RETURNING pull_requests";
-        Ok(self.first(statement, [self.project], |row| row.get::<_, u32>(0))?.unwrap_or(1).into())
-    }
-
     pub fn post(&self, card: &str, author: &str, text: &str) -> Result<(), Refusal> {
         let statement = "INSERT INTO chat (card, at, author, text) VALUES (?1, ?2, ?3, ?4)";
         self.run(statement, (card, self.now as i64, author, text))?;

@@ -10,7 +10,7 @@ impl Tx<'_> {
         let statement =
             "INSERT INTO pushes (card, session, is_message, doc) VALUES (?1, ?2, ?3, ?4)";
         self.run(statement, (card, session, matches!(push, Push::Message { .. }), to_doc(push)))?;
-        self.addressees.borrow_mut().extend(session.map(str::to_owned));
+        self.aftermath.borrow_mut().addressees.extend(session.map(str::to_owned));
         Ok(())
     }
 
@@ -44,14 +44,29 @@ impl Tx<'_> {
             .map(drop)
     }
 
+    /// The results of calls that a process made before it died. A person's answer still counts.
+    pub fn drop_results(&self, session: &str) -> Result<(), Refusal> {
+        let statement = "DELETE FROM pushes WHERE session = ?1 AND NOT handled
+                         AND doc ->> 'event' = 'session:toolResult' AND doc ->> '$.data.result.answer' IS NULL";
+        self.run(statement, [session]).map(drop)
+    }
+
+    /// Passes on the messages that `from` has not taken.
+    pub fn forward_mail(&self, from: &str, to: &str) -> Result<(), Refusal> {
+        let statement =
+            "UPDATE pushes SET session = ?2 WHERE session = ?1 AND is_message AND NOT handled";
+        self.run(statement, (from, to)).map(drop)
+    }
+
     pub fn adopt_mail(&self, session: &Session) -> Result<(), Refusal> {
         let statement = "UPDATE pushes SET session = ?1 WHERE card = ?2 AND session IS NULL";
         self.run(statement, (&session.id, &session.card)).map(drop)
     }
 
-    /// The messages that an agent has taken, newest first.
+    /// The messages from people that an agent has taken, newest first.
     pub fn delivered(&self, card: &str, most: u32) -> Result<Vec<Push>, Refusal> {
-        let query = "SELECT doc FROM pushes WHERE card = ?1 AND is_message AND handled ORDER BY id DESC LIMIT ?2";
+        let query = "SELECT doc FROM pushes WHERE card = ?1 AND is_message AND handled
+                     AND doc ->> '$.data.source' = 'user' ORDER BY id DESC LIMIT ?2";
         self.all(query, (card, most), doc)
     }
 

@@ -2,6 +2,7 @@
 
 mod cards;
 mod mail;
+mod pulls;
 mod sessions;
 
 use std::cell::RefCell;
@@ -28,8 +29,16 @@ pub struct Tx<'a> {
     sql: &'a Connection,
     project: &'a str,
     pub now: Timestamp,
-    /// Sessions that have something to hear once this is stored.
-    addressees: RefCell<BTreeSet<String>>,
+    aftermath: RefCell<Aftermath>,
+}
+
+/// What must follow a transaction once it is stored.
+#[derive(Default)]
+pub struct Aftermath {
+    /// Sessions that have something to hear.
+    pub addressees: BTreeSet<String>,
+    /// Cards that the watcher should look at.
+    pub to_tend: BTreeSet<String>,
 }
 
 impl From<rusqlite::Error> for Refusal {
@@ -89,12 +98,11 @@ impl Store {
         self.transact(project, TransactionBehavior::Deferred, look).map(|(result, _)| result)
     }
 
-    /// The result, and the sessions that now have something to hear.
     pub fn write<T>(
         &mut self,
         project: &str,
         change: impl FnOnce(&Tx) -> Result<T, Refusal>,
-    ) -> Result<(T, BTreeSet<String>), Refusal> {
+    ) -> Result<(T, Aftermath), Refusal> {
         self.transact(project, TransactionBehavior::Immediate, change)
     }
 
@@ -103,12 +111,12 @@ impl Store {
         project: &str,
         behavior: TransactionBehavior,
         body: impl FnOnce(&Tx) -> Result<T, Refusal>,
-    ) -> Result<(T, BTreeSet<String>), Refusal> {
+    ) -> Result<(T, Aftermath), Refusal> {
         let sql = self.0.transaction_with_behavior(behavior)?;
-        let tx = Tx { sql: &sql, project, now: process::now(), addressees: RefCell::default() };
-        let (result, addressees) = (body(&tx)?, tx.addressees.take());
+        let tx = Tx { sql: &sql, project, now: process::now(), aftermath: RefCell::default() };
+        let (result, aftermath) = (body(&tx)?, tx.aftermath.take());
         sql.commit()?;
-        Ok((result, addressees))
+        Ok((result, aftermath))
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Session {
     /// The `ask_user` call that waits for a person.
     pub asking: Option<String>,
     pub answered: bool,
+    /// The commit that a reviewer was started for.
+    pub reviews: Option<String>,
     pub terms: Terms,
 }
 
@@ -36,6 +38,13 @@ pub struct Terms {
     pub board_url: Option<String>,
     pub until: Option<Until>,
     pub unattended: bool,
+}
+
+impl Terms {
+    /// A pod that a served board started has no goal, and is looked after short of the merge.
+    pub fn wants_aftercare(&self) -> bool {
+        self.until.is_none_or(|until| until > Until::Pr)
+    }
 }
 
 impl Session {
@@ -96,7 +105,6 @@ impl Tx<'_> {
         if !session.live {
             self.run("DELETE FROM tool_results WHERE session = ?1", [&session.id])?;
             self.return_mail(&session.id)?;
-            self.addressees.borrow_mut().insert(session.id.clone());
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -12,7 +13,7 @@ use super::{Run, person};
 use crate::pod::Exit;
 use crate::process::StopSignals;
 use crate::protocol::api::{Follow, News, Say, SessionView};
-use crate::protocol::{AgentMode, Failure, Stage, Status};
+use crate::protocol::{AgentMode, Failure, Stage, Status, Until};
 use crate::rules::backoff::Backoff;
 use crate::rules::outcome::{self, Outcome};
 use crate::rules::turn::Work;
@@ -53,7 +54,9 @@ pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSi
             humantime::format_duration(run.args.timeout?)
         ))
     };
+    let watching = OptionFuture::from(run.watcher.as_ref().map(|watcher| watcher.run(false)));
     let outcome = tokio::select! {
+        Some(never) = watching => match never {},
         outcome = follower.follow(&mut pod) => outcome,
         signal = signals.next() => Outcome::Interrupted { signal },
         Some(reason) = limit => Outcome::Failed(Failure::transient(Stage::Timeout, reason)),
@@ -99,7 +102,10 @@ impl Follower<'_> {
         // Whatever the card says, a pod that broke off may hold work that the card does not.
         let judged = outcome::judge(&card, &self.sessions, self.run.until).or(unanswered);
         let certain = |outcome: &Outcome| {
-            !matches!(outcome, Outcome::Planned | Outcome::PrOpen | Outcome::Pushed)
+            !matches!(
+                outcome,
+                Outcome::Planned | Outcome::PrOpen | Outcome::Pushed | Outcome::Green
+            )
         };
         Some(
             judged
@@ -170,11 +176,13 @@ impl Follower<'_> {
     async fn decide(&mut self) -> Option<Outcome> {
         let run = self.run;
         let at_rest = outcome::at_rest(&self.sessions);
-        let judged = if at_rest {
-            outcome::judge(&run.card().await, &self.sessions, run.until)
-        } else {
-            None
-        };
+        // With the board away nothing is known, so nothing is decided.
+        let card =
+            if at_rest || run.until > Until::Pr { Some(run.view().await.ok()?.card) } else { None };
+        let judged = card.as_ref().and_then(|card| match at_rest {
+            true => outcome::judge(card, &self.sessions, run.until),
+            false => outcome::settled(card),
+        });
         let spent = self.progress.cost_usd.unwrap_or(0.0);
         if let Some(most) = run.args.max_cost.filter(|most| spent >= *most && judged.is_none()) {
             let reason = format!("stopped at ${spent:.2}, since --max-cost is ${most:.2}");
@@ -192,11 +200,10 @@ impl Follower<'_> {
             self.progress.prompt();
             return None;
         }
-        at_rest.then(|| {
-            judged.unwrap_or_else(|| {
-                failed(Stage::Agent, "the agent stopped without a result".to_owned())
-            })
-        })
+        let nothing_follows =
+            at_rest && !card.is_some_and(|card| outcome::is_watched(&card, run.until));
+        judged.or(nothing_follows
+            .then(|| failed(Stage::Agent, "the agent stopped without a result".to_owned())))
     }
 
     async fn on_typed(&mut self, line: Option<String>) -> Option<Outcome> {
@@ -213,8 +220,7 @@ impl Follower<'_> {
             (Some(question), _) => Outcome::Blocked { question },
             (None, Err(failure)) => Outcome::Failed(failure),
             (None, Ok(Work::None)) => Outcome::Completed,
-            (None, Ok(Work::Published)) if card.pull_request.is_some_and(|pull| pull.number.is_some()) => Outcome::PrOpen,
-            (None, Ok(Work::Published)) => Outcome::Pushed,
+            (None, Ok(Work::Published)) => outcome::in_review(card.pull_request.as_ref()?, Until::Pr)?,
             (None, Ok(Work::Unpublished)) => Outcome::Blocked {
                 question: "The conversation left changes that no pull request holds. Should one be opened?".to_owned(),
             },

@@ -12,12 +12,14 @@ use std::fs;
 use super::client::Client;
 use super::settings::Settings;
 use super::{Error, args};
+use crate::board::Watcher;
 use crate::process::{Env, StopSignals};
-use crate::protocol::api::{Lease, Release, SessionView, ShowCard};
-use crate::protocol::{Card, Until};
+use crate::protocol::api::{CardView, Complete, Lease, Release, SessionView, ShowCard};
+use crate::protocol::{Card, Refusal, Until};
 use crate::rules::outcome::Outcome;
 use crate::rules::text;
 use crate::workspace::{Lock, Workspace};
+use preflight::Start;
 use progress::Progress;
 
 /// A claimed card in a pinned checkout.
@@ -26,6 +28,8 @@ struct Run {
     settings: Settings,
     board: Client,
     board_url: String,
+    /// Set when the board is embedded.
+    watcher: Option<Watcher>,
     lease: Lease,
     until: Until,
     workspace: Workspace,
@@ -54,7 +58,10 @@ pub async fn with_settings(mut args: args::Run, settings: Settings, json: bool) 
         signal = signals.next() => return report::print(&Outcome::Interrupted { signal }, None, json),
     };
     let run = match claimed {
-        Ok(run) => run,
+        Ok(Start::Claimed(run)) => run,
+        Ok(Start::Merged(view, outcome)) => {
+            return report::print(&outcome, Some(report::Facts::of(*view)), json);
+        }
         Err(error) => return refuse(error, json),
     };
     let ending = follow::to_the_end(&run, &mut progress, &mut signals).await;
@@ -67,10 +74,26 @@ fn refuse(error: Error, json: bool) -> u8 {
     report::print(&Outcome::Refused { reason: error.to_string() }, None, json)
 }
 
+/// Returns the checkout to its person, with a word on anything that they should know.
+async fn give_back(workspace: &Workspace, card: &Card, progress: &mut Progress) {
+    let tampered = workspace.tampered().unwrap_or_default();
+    if !tampered.is_empty() {
+        progress.note(&text::tamper_warning(&tampered));
+    }
+    let published = card.pull_request.as_ref().map(|pull| pull.head.as_str());
+    if let Err(why) = workspace.leave(published).await {
+        progress.note(&format!("The checkout stays as it is, so that nothing is lost: {why}"));
+    }
+}
+
 impl Run {
+    async fn view(&self) -> Result<CardView, Refusal> {
+        self.board.ask(ShowCard { card: self.lease.card.id.clone() }).await
+    }
+
+    /// The card as it is now or, with the board away, as it was claimed.
     async fn card(&self) -> Card {
-        let shown = self.board.ask(ShowCard { card: self.lease.card.id.clone() }).await;
-        shown.map_or_else(|_| self.lease.card.clone(), |view| view.card)
+        self.view().await.map_or_else(|_| self.lease.card.clone(), |view| view.card)
     }
 
     /// Gives back the card and the checkout, once the pod has ended.
@@ -80,34 +103,30 @@ impl Run {
         sessions: Vec<SessionView>,
         progress: &mut Progress,
     ) -> report::Facts {
-        let complete = *outcome == Outcome::Completed;
-        let release = Release {
-            session: self.lease.session_id.clone(),
-            note: report::chat_note(outcome),
-            complete,
-        };
-        if let Err(refusal) = self.board.ask(release).await {
+        let card = self.lease.card.id.clone();
+        let release =
+            Release { session: self.lease.session_id.clone(), note: report::chat_note(outcome) };
+        let mut released = self.board.ask(release).await.map(drop);
+        if *outcome == Outcome::Completed {
+            released = released.and(self.board.ask(Complete { card }).await.map(drop));
+        }
+        if let Err(refusal) = released {
             progress.note(&format!("The card could not be given back: {refusal}"));
         }
-        let card = self.card().await;
-        let tampered = self.workspace.tampered().unwrap_or_default();
-        if !tampered.is_empty() {
-            progress.note(&text::tamper_warning(&tampered));
+        let unseen = |_| report::Facts { card: self.lease.card.clone(), ..Default::default() };
+        let facts = self.view().await.map_or_else(unseen, report::Facts::of);
+        if let Some(watcher) = &self.watcher {
+            // The guide or a reply may have come in the run's last moment.
+            let _ =
+                tokio::time::timeout(self.settings.call_timeout, watcher.show(&facts.card)).await;
         }
-        let published = card.pull_request.as_ref().map(|pull| pull.head.as_str());
-        if let Err(why) = self.workspace.leave(published).await {
-            progress.note(&format!("The checkout stays as it is, so that nothing is lost: {why}"));
-        }
+        give_back(&self.workspace, &facts.card, progress).await;
         for session in &sessions {
             let _ =
                 fs::remove_dir_all(crate::pod::session_dir(&self.settings.state_dir, &session.id));
         }
-        report::Facts {
-            tip: self.workspace.tip().await,
-            cost_usd: SessionView::total_cost(&sessions),
-            log: self.log_path(),
-            card,
-        }
+        let cost_usd = SessionView::total_cost(&sessions);
+        report::Facts { tip: self.workspace.tip().await, cost_usd, log: self.log_path(), ..facts }
     }
 
     fn log_path(&self) -> std::path::PathBuf {

@@ -5,14 +5,22 @@ use std::io::Read;
 use super::progress::Progress;
 use super::{Run, person};
 use crate::cli::client::Client;
+use crate::cli::forge::Access;
 use crate::cli::settings::Settings;
 use crate::cli::{Error, args, inside};
 use crate::git::{Change, Status};
 use crate::process::{self, Context};
-use crate::protocol::api::{Claim, NewCard, ShowCard};
+use crate::protocol::api::{CardView, Claim, NewCard, ShowCard};
 use crate::protocol::{AgentMode, Card, Place, RunnerMode, Until, limits};
+use crate::rules::outcome::{self, Outcome};
 use crate::rules::{self, text};
 use crate::workspace::{Checkout, Record, Sandbox, Workspace};
+
+pub enum Start {
+    Claimed(Box<Run>),
+    /// An earlier run, or a person, has merged it. Asking again is no error.
+    Merged(Box<CardView>, Outcome),
+}
 
 /// Turns `--file` into text.
 pub fn read_text(args: &mut args::Run) -> Result<(), Error> {
@@ -55,22 +63,34 @@ pub async fn claim(
     args: args::Run,
     settings: Settings,
     progress: &mut Progress,
-) -> Result<Run, Error> {
+) -> Result<Start, Error> {
     let (harness, scratch) = (settings.harness()?, settings.scratch()?);
     let site = settings.site(Place::Local, scratch.path());
     let mut checkout = Checkout::open(site.clone()).await?;
     let only_run = checkout.lock_for_run()?;
     let board = Client::open(&settings, async || Ok(checkout.project_key())).await?;
     let known = match &args.card {
-        Some(card) => Some(board.ask(ShowCard { card: card.clone() }).await?.card),
+        Some(card) => {
+            board.refresh(Some(card), &site).await;
+            Some(board.ask(ShowCard { card: card.clone() }).await?)
+        }
         None => None,
     };
+    let merged = known.as_ref().and_then(|view| outcome::settled(&view.card));
+    if let (Some(view), Some(merged @ Outcome::Merged { .. })) = (&known, merged) {
+        checkout.evict().await?;
+        if let Some(record) = checkout.record()?.filter(|record| record.pin.card == view.card.id) {
+            super::give_back(&Workspace::new(checkout, record.pin)?, &view.card, progress).await;
+        }
+        return Ok(Start::Merged(Box::new(view.clone()), merged));
+    }
+    let known = known.map(|view| view.card);
     let mode =
         args.mode.or(known.as_ref().and_then(|card| card.agent_mode)).or(settings.agent_mode);
     let until = goal(&args, mode)?;
 
     checkout.evict().await?;
-    let context = Context { dir: checkout.root.clone(), env: site.env, confinement: None };
+    let context = Context { dir: checkout.root.clone(), env: site.env.clone(), confinement: None };
     let (status, agent) = tokio::join!(checkout.status(), harness.check(&context));
     let (status, record) = (status?, checkout.record()?);
     check_clean(&checkout, &status, record.as_ref(), known.as_ref())?;
@@ -87,13 +107,28 @@ pub async fn claim(
         ));
     }
 
+    // A served board has its own token, and ours is needed only to read an issue.
+    let access = match (&board, &args.issue) {
+        (Client::Remote(_), None) => None,
+        _ => Some(Access::check(&checkout, &survey, &site).await?),
+    };
+    let watcher = match (&board, &access) {
+        (Client::Embedded(board), Some(access)) => {
+            Some(access.watcher(board, &survey, &settings, &site).await?)
+        }
+        _ => None,
+    };
+
     let card = match known {
         Some(card) => card.id,
         None => {
             let taken_branches =
                 [checkout.branch_names().await?, survey.remote_branches.clone()].concat();
-            let text = args.text.clone().unwrap_or_default();
-            board.ask(NewCard { text, mode, taken_branches, ..NewCard::default() }).await?.card.id
+            board
+                .ask(NewCard { mode, taken_branches, ..new_card(&args, access.as_ref()).await? })
+                .await?
+                .card
+                .id
         }
     };
     let board_url = board.url().await?;
@@ -125,17 +160,32 @@ pub async fn claim(
         lease.card.id, lease.card.title, pin.branch, pin.base
     ));
     let workspace = Workspace::new(checkout, pin)?;
-    Ok(Run {
+    let run = Run {
         args,
         settings,
         board,
         board_url,
+        watcher,
         lease,
         until,
         workspace,
         scratch,
         _only_run: only_run,
-    })
+    };
+    Ok(Start::Claimed(Box::new(run)))
+}
+
+async fn new_card(args: &args::Run, access: Option<&Access>) -> Result<NewCard, Error> {
+    let Some(url) = &args.issue else {
+        return Ok(NewCard { text: args.text.clone().unwrap_or_default(), ..NewCard::default() });
+    };
+    let forge = access.and_then(|access| access.hosted.as_ref());
+    let issue = forge
+        .ok_or("--issue needs GitHub or Gitea; name the forge under [forge] in conveyor.toml")?
+        .issue(url)
+        .await?;
+    let text = format!("{}\n\n{}\n\nFrom {url}", issue.title, issue.body);
+    Ok(NewCard { text, labels: issue.labels, ..NewCard::default() })
 }
 
 fn goal(args: &args::Run, mode: Option<AgentMode>) -> Result<Until, Error> {

@@ -57,6 +57,9 @@ impl Progress {
                 ));
             }
             Event::Activity { name, detail } => {
+                if author == "system" {
+                    self.enter("watching");
+                }
                 self.doing = format!("{name} {detail}");
                 if !self.on_terminal || MILESTONES.contains(&&**name) {
                     self.note(&format!("  {}", self.doing.clone()));

@@ -3,16 +3,27 @@
 use std::path::PathBuf;
 
 use crate::cli::print;
-use crate::protocol::{Card, Stage};
+use crate::protocol::api::CardView;
+use crate::protocol::{Card, Role, Stage};
 use crate::rules::outcome::{Outcome, Report};
 
 /// What is known once a card was claimed.
+#[derive(Default)]
 pub struct Facts {
     pub card: Card,
     /// The card's branch, if it has commits of its own.
     pub tip: Option<String>,
     pub cost_usd: Option<f64>,
+    pub notes: Option<String>,
     pub log: PathBuf,
+}
+
+impl Facts {
+    pub fn of(view: CardView) -> Self {
+        let handover =
+            view.chat.into_iter().rfind(|line| line.author.parse().is_ok_and(Role::writes));
+        Self { card: view.card, notes: handover.map(|line| line.text), ..Self::default() }
+    }
 }
 
 /// For the card's chat, where the session could not have said it.
@@ -33,6 +44,7 @@ pub fn print(outcome: &Outcome, facts: Option<Facts>, json: bool) -> u8 {
     let advice = facts.as_ref().and_then(|facts| advice(outcome, facts));
     if let Some(facts) = &facts {
         (report.head, report.cost_usd) = (report.head.or(facts.tip.clone()), facts.cost_usd);
+        report.notes = facts.notes.clone();
     }
     if let (Outcome::Interrupted { .. }, Some(reason), Some(advice)) =
         (outcome, &mut report.reason, &advice)
@@ -59,17 +71,27 @@ fn summary(outcome: &Outcome, report: &Report, card: Option<&Card>) -> String {
     let (branch, base, head, reason) =
         (text(&report.branch), text(&report.base), text(&report.head), text(&report.reason));
     let cost = report.cost_usd.map(|cost| format!(" (${cost:.2})")).unwrap_or_default();
+    let pull = report
+        .pull_request
+        .as_ref()
+        .map(|pull| pull.url.clone().unwrap_or_else(|| format!("pull request #{}", pull.number)));
+    let pull = pull.unwrap_or_default();
     let detail = match outcome {
         Outcome::Planned => {
             format!("\n\n{}", card.and_then(|card| card.plan.as_deref()).unwrap_or_default())
         }
-        Outcome::PrOpen => {
-            let number = report.pull_request.as_ref().map_or(0, |pull| pull.number);
-            format!(": pull request #{number}, {branch} into {base}, at {head:.12}")
+        Outcome::PrOpen | Outcome::Green => {
+            format!(": {pull}, {branch} into {base}, at {head:.12}")
         }
+        Outcome::Merged { commit } => format!(": {pull}, into {base} as {commit:.12}"),
+        Outcome::AwaitingMerge { .. } => format!(": {pull}: {reason}"),
         Outcome::Completed => ": the card needed no code".to_owned(),
         Outcome::Pushed => format!(": {branch} at {head:.12}; open its pull request on the forge"),
-        Outcome::Failed(failure) => format!(" at {}: {reason}", failure.stage),
+        Outcome::Failed(failure) => {
+            format!(" at {}: {reason} {}", failure.stage, text(&report.job_url))
+                .trim_end()
+                .to_owned()
+        }
         Outcome::Blocked { .. } | Outcome::Refused { .. } | Outcome::Interrupted { .. } => {
             format!(": {reason}")
         }

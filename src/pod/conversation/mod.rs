@@ -27,10 +27,8 @@ pub use launch::furnish;
 use queue::{Outgoing, Queue};
 
 pub enum Input {
-    Message(Prompt),
-    /// A message whose turn starts with these branches merged into the card's.
-    #[expect(dead_code, reason = "no push asks for it yet")]
-    MessageAfterPull(Prompt, Vec<String>),
+    /// Its turn starts with these branches merged into the card's.
+    Message(Prompt, Vec<String>),
     ModeChanged,
 }
 
@@ -142,7 +140,8 @@ impl Conversation {
         if prompt.push.is_some() {
             self.reminders = 0;
             self.session.setbacks.replace(Setbacks::default());
-            self.session.progress.update(|progress| progress.concluded = false);
+            // A finished plan stays finished, whatever its planner is asked afterwards.
+            self.session.progress.update(|progress| progress.concluded &= *role == Role::Planner);
         }
         self.session.doomed.send_replace(None);
         file_modes::note_file_modes(&self.session, *role).await;
@@ -153,8 +152,7 @@ impl Conversation {
 
     async fn on_input(&mut self, input: Input) {
         match input {
-            Input::Message(prompt) => self.on_message(prompt, Vec::new()),
-            Input::MessageAfterPull(prompt, branches) => self.on_message(prompt, branches),
+            Input::Message(prompt, branches) => self.on_message(prompt, branches),
             Input::ModeChanged => {
                 let (had, role) = (self.agent_role(), self.session.role());
                 // Rights are taken away at once. New ones wait for the end of the turn.

@@ -8,15 +8,17 @@ use crate::pod::conversation::Input;
 use crate::pod::progress::Prompt;
 use crate::pod::session::Session;
 use crate::pod::shutdown::Reason;
-use crate::pod::{keeper, prompts};
+use crate::pod::{keeper, merge_check, prompts};
 use crate::protocol::local::Reply;
 use crate::protocol::{AgentMode, Delivery, Failure, Push, Refusal, Role, RunnerMode, Status};
 
 /// What is left to do about a push.
 enum Next {
     Confirm,
-    /// Tell the agent. The push is confirmed when that turn starts.
-    Say(String),
+    /// Merge these branches and tell the agent. The push is confirmed when that turn starts.
+    Say(String, Vec<String>),
+    /// Run the gates on the merge of this commit. The push is confirmed with the result.
+    Check(String),
     Stop,
 }
 
@@ -31,11 +33,17 @@ impl Runner {
             }
         };
         match next {
-            Next::Say(_) if self.session.role() == Role::Shell => {
+            Next::Say(..) if self.session.role() == Role::Shell => {
                 tracing::warn!(id, "a shell takes no messages");
                 self.session.outbox.confirm(&id);
             }
-            Next::Say(text) => self.enqueue(id, text),
+            Next::Say(..) | Next::Check(_) if !self.begin_once(&id) => {}
+            Next::Say(text, pull) => {
+                self.tell_conversation(Input::Message(Prompt { text, push: Some(id) }, pull));
+            }
+            Next::Check(head) => {
+                self.session.spawn(async |session| merge_check::run(session, id, head).await)
+            }
             Next::Confirm => self.session.outbox.confirm(&id),
             Next::Stop => {
                 self.session.outbox.confirm(&id);
@@ -47,9 +55,10 @@ impl Runner {
 
     fn act_on(&self, push: Push) -> Next {
         match push {
-            Push::Message { text, source } => {
-                return Next::Say(prompts::message(&text, source.as_deref()));
+            Push::Message { text, source, pull } => {
+                return Next::Say(prompts::message(&text, source.as_deref()), pull);
             }
+            Push::RunChecks { head } => return Next::Check(head),
             Push::ToolResult { request_id, result, error } => {
                 let reply =
                     error.map_or(Ok(result.unwrap_or_default()), |e| Err(Refusal::conflict(e)));
@@ -69,11 +78,10 @@ impl Runner {
         Next::Confirm
     }
 
-    fn enqueue(&mut self, id: String, text: String) {
+    /// False for a push that came again while it was under way.
+    fn begin_once(&mut self, id: &str) -> bool {
         self.queued.retain(|id| !self.session.outbox.has_handled(id));
-        if self.queued.insert(id.clone()) {
-            self.tell_conversation(Input::Message(Prompt { text, push: Some(id) }));
-        }
+        self.queued.insert(id.to_owned())
     }
 
     fn on_tool_result(&self, request_id: &str, reply: Reply) -> Next {
@@ -85,7 +93,7 @@ impl Runner {
         };
         // The call died with an earlier process, so its result becomes a message.
         if let Some(reply) = unclaimed {
-            return Next::Say(prompts::late_result(&reply));
+            return Next::Say(prompts::late_result(&reply), Vec::new());
         }
         let was_asking = matches!(*session.status.borrow(), Status::WaitingForPerson { .. });
         if was_asking {
@@ -109,7 +117,7 @@ impl Runner {
         self.session.spawn(async move |session| match pull(&session, branch.as_deref()).await {
             Ok(None) => session.activity("pull", branch.as_deref().unwrap_or_default()),
             Ok(Some(text)) if session.role().writes() && session.role() != Role::Shell => {
-                let _ = inputs.send(Input::Message(Prompt { text, push: None }));
+                let _ = inputs.send(Input::Message(Prompt::own(text), Vec::new()));
             }
             Ok(Some(note)) => {
                 session.chat(&note);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Runner;
 use crate::pod::shutdown::Reason;
-use crate::pod::{keeper, transcript};
+use crate::pod::{Parent, keeper, transcript};
 use crate::rules::deferral::{self, Hold};
 use crate::rules::lifecycle::Due;
 
@@ -48,9 +48,12 @@ impl Runner {
         let probes = self.sources.iter().map(|source| (source.kind(), source.active_session_ids()));
         let owes_board = unlinked_within(WAIT_FOR_BOARD) && !session.outbox.is_drained();
         let lingers = session.lingering_until.get().is_some_and(|until| until > Instant::now());
+        let checks = session.checking.try_lock().is_err();
         deferral::first_live_child(probes)
             .or(session.keeper.custodian.has_unsaved_work().then_some(Hold::UnsavedWork))
             .or(owes_board.then_some(Hold::UnsentEvents))
+            .or((session.config.parent == Some(Parent::Run)).then_some(Hold::Run))
+            .or(checks.then_some(Hold::Checks))
             .or(lingers.then_some(Hold::BackgroundJob))
     }
 }

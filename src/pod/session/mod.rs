@@ -56,6 +56,8 @@ pub struct Session {
     pub file_modes: RefCell<Option<(FileModes, u64)>>,
     /// One commit, merge or push at a time.
     pub git_turn: Mutex<()>,
+    /// Held while the gates run on the result of a merge.
+    pub checking: Mutex<()>,
     pub setbacks: RefCell<Setbacks>,
     /// A failure in a tool call that ends the work.
     pub doomed: watch::Sender<Option<Failure>>,
@@ -108,6 +110,7 @@ impl Session {
             lingering_until: Default::default(),
             file_modes: Default::default(),
             git_turn: Default::default(),
+            checking: Default::default(),
             setbacks: Default::default(),
             awaited: Default::default(),
             mentioned: Default::default(),

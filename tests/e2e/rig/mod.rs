@@ -13,7 +13,7 @@ pub use process::{Finished, Process, signal};
 pub use world::World;
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Waits for something that announces itself only on disk or in another program's answer.
 #[track_caller]

@@ -31,7 +31,9 @@ impl Served {
         world.set("CONVEYOR_PROJECT_TOKEN", PROJECT_TOKEN);
         let mut serve =
             world.command(&["serve", "--launcher", "none", "--json", "--listen", address]);
-        let process = Process::start(serve.env("CONVEYOR_STATE_DIR", world.root.join("board")));
+        let process = Process::start(
+            serve.env("CONVEYOR_STATE_DIR", world.root.join("board")).env("BOARD", &world.root),
+        );
         let first =
             process.find_on_stdout("the URL", |line| serde_json::from_str::<Value>(line).ok());
         let url = first["url"].as_str().unwrap().to_owned();
@@ -75,10 +77,6 @@ impl Launch {
         Process::start(self.pod(world, name).env("CONVEYOR_AGENT_COMMAND", script))
     }
 
-    pub fn var(&self, name: &str) -> &str {
-        &self.env.iter().find(|(known, _)| known == name).unwrap().1
-    }
-
     /// Waits until the card, as `card show` gives it, is as the test wants it.
     #[track_caller]
     pub fn wait_for_card(
@@ -90,11 +88,18 @@ impl Launch {
         wait_for(what, || Some(world.card(&self.card)).filter(&holds))
     }
 
-    /// Waits until the newest session has this status.
+    /// Waits until the newest session that is no reviewer has this status.
     #[track_caller]
     pub fn wait_for_status(&self, world: &World, status: &str) -> Value {
-        self.wait_for_card(world, status, |card| {
-            card["sessions"].as_array().unwrap().last().unwrap()["state"]["status"] == status
-        })
+        self.wait_for_card(world, status, |card| newest_worker(card)["state"]["status"] == status)
     }
+}
+
+pub fn newest_worker(card: &Value) -> &Value {
+    card["sessions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .rfind(|session| session["role"] != "review")
+        .unwrap()
 }

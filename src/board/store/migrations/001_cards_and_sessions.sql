@@ -2,7 +2,7 @@
 
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
-CREATE TABLE projects (key TEXT PRIMARY KEY, pull_requests INTEGER NOT NULL) STRICT;
+CREATE TABLE projects (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, doc TEXT) STRICT;
 
 CREATE TABLE cards (
     number INTEGER PRIMARY KEY,
@@ -92,3 +92,15 @@ CREATE TABLE transcripts (
     conversation TEXT NOT NULL,
     PRIMARY KEY (card, lane)
 ) STRICT;
+
+-- What the watcher remembers about a card's pull request.
+CREATE TABLE care (card TEXT PRIMARY KEY REFERENCES cards (id), doc TEXT NOT NULL) STRICT;
+
+-- On plain git these are the pull requests themselves.
+CREATE TABLE plain_pulls (
+    project TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    doc TEXT NOT NULL,
+    PRIMARY KEY (project, number)
+) STRICT;
+CREATE INDEX plain_pulls_by_branch ON plain_pulls (project, doc ->> 'branch');

@@ -1,0 +1,77 @@
+//! What the board keeps about a card's pull request between two looks at the forge.
+
+use serde::{Deserialize, Serialize};
+
+use super::super::store::Tx;
+use crate::protocol::{CheckReport, Failure, Refusal, Stage, Standing};
+use crate::rules::aftercare::Memory;
+
+/// A forge that refuses this often in a row will not come round by itself.
+const REFUSALS: u32 = 3;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Care {
+    pub memory: Memory,
+    /// A `create_pull_request` that the forge has yet to hear of.
+    pub wanted: Option<Wanted>,
+    /// The pod's run of the gates, which the forge has yet to hear of.
+    pub report: Option<CheckReport>,
+    /// The title and body that the forge was last given.
+    pub shown: Option<(String, String)>,
+    /// Comments that the forge has yet to be given.
+    pub comments: Vec<String>,
+    /// People's comments woke the builder, and its chat lines after this one are the reply.
+    pub reply_after: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub title: String,
+    pub body: String,
+    pub head: String,
+    /// The session and its call, unless the process that made it has gone.
+    pub caller: Option<(String, String)>,
+}
+
+impl Care {
+    /// Changes a card's record, and has the watcher look at the card.
+    pub fn update<T>(
+        tx: &Tx,
+        card: &str,
+        change: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, Refusal> {
+        tx.tend(card);
+        Self::keep(tx, card, change)
+    }
+
+    /// For the watcher itself, which would otherwise wake itself for ever.
+    pub(super) fn keep<T>(
+        tx: &Tx,
+        card: &str,
+        change: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, Refusal> {
+        let before: Self = tx.care(card)?;
+        let mut care = before.clone();
+        let result = change(&mut care);
+        if care != before {
+            tx.save_care(card, &care)?;
+        }
+        Ok(result)
+    }
+}
+
+/// What could not be read is never green: the run waits, or fails if the forge keeps refusing.
+pub(super) fn note_outage(
+    tx: &Tx,
+    card: &str,
+    refusal: &Refusal,
+    tries: u32,
+) -> Result<(), Refusal> {
+    let standing = if refusal.is_transient() || tries < REFUSALS {
+        Standing::Waiting { on: format!("the forge: {refusal}") }
+    } else {
+        Standing::Failed { failure: Failure::permanent(Stage::Forge, refusal), job_url: None }
+    };
+    super::stand(tx, card, standing)
+}

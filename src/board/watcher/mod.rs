@@ -1,0 +1,304 @@
+//! Looks after pull requests: opens them, follows them on the forge, and carries out aftercare.
+
+mod aftercare;
+mod care;
+mod ledger;
+mod opening;
+mod words;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
+
+use super::store::Tx;
+use super::{Board, leases, lock};
+use crate::forge::{self, Forge, Hosted, Plain};
+use crate::git::Git;
+use crate::protocol::forge::{Pull, PullState};
+use crate::protocol::{Card, CardStatus, Event, Refusal, Secret, Standing};
+use crate::rules::aftercare::{Ci, Policy};
+use crate::rules::backoff::Backoff;
+use crate::rules::text;
+pub(super) use care::{Care, Wanted};
+
+/// Which forge a project is on. It is stored, so that any later command can ask after its cards.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ForgeAddress {
+    Hosted(Hosted),
+    Plain {
+        url: String,
+    },
+    /// One whose API we do not speak.
+    Unknown,
+}
+
+/// What the project's `conveyor.toml` and the environment say about aftercare.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rules {
+    pub default_branch: String,
+    pub has_gates: bool,
+    pub review: bool,
+    pub rounds: u32,
+    pub poll: Duration,
+    pub ci_patience: Duration,
+}
+
+pub struct Watcher {
+    board: Board,
+    forge: Option<Rc<dyn Forge>>,
+    /// The same forge, if it is plain git and so takes its checks from us.
+    plain: Option<Rc<Plain>>,
+    rules: Rules,
+    /// The logs of recent red jobs, so that each is fetched once.
+    logs: RefCell<VecDeque<(String, String)>>,
+}
+
+impl From<forge::Error> for Refusal {
+    fn from(error: forge::Error) -> Self {
+        if error.transient { Self::unreachable(error) } else { Self::conflict(error) }
+    }
+}
+
+impl Board {
+    /// The forge and rules that the last run or server left for this project.
+    pub fn known_forge(&self) -> Result<Option<(ForgeAddress, Rules)>, Refusal> {
+        self.read(|tx| tx.project_doc())
+    }
+
+    pub fn remember_forge(&self, address: &ForgeAddress, rules: &Rules) -> Result<(), Refusal> {
+        self.write(|tx| tx.save_project_doc(&(address, rules)))
+    }
+
+    /// A hosted forge needs `token`. Plain git runs `git` in a mirror among the board's files.
+    pub fn watcher(
+        &self,
+        address: &ForgeAddress,
+        rules: Rules,
+        token: Option<Secret>,
+        git: Git,
+    ) -> Result<Watcher, Refusal> {
+        let (forge, plain): (Option<Rc<dyn Forge>>, _) = match address {
+            ForgeAddress::Hosted(hosted) => {
+                let token =
+                    token.ok_or_else(|| Refusal::unauthorized("the forge needs a token"))?;
+                (Some(hosted.connect(token)?), None)
+            }
+            ForgeAddress::Plain { url } => {
+                let ledger = Rc::new(ledger::InDatabase(self.clone()));
+                let plain = Rc::new(Plain::new(url.clone(), self.mirror()?, git, ledger));
+                (Some(plain.clone()), Some(plain))
+            }
+            ForgeAddress::Unknown => (None, None),
+        };
+        Ok(Watcher { board: self.clone(), forge, plain, rules, logs: RefCell::default() })
+    }
+
+    fn mirror(&self) -> Result<PathBuf, Refusal> {
+        let number = self.write(|tx| tx.project_number())?;
+        Ok(super::folder(&self.0.settings.state_dir).join(format!("mirrors/{number}.git")))
+    }
+}
+
+impl Watcher {
+    /// Tends the cards whose sessions are on this board and, with `everything`, all in review.
+    pub async fn run(&self, everything: bool) -> std::convert::Infallible {
+        let inner = &self.board.0;
+        let mut due: HashMap<String, (Instant, Backoff)> = HashMap::new();
+        let fresh = || (Instant::now(), Backoff::new(self.rules.poll, self.rules.poll * 100));
+        if everything {
+            let cards = self.board.read(|tx| tx.cards_with_pull_requests()).unwrap_or_default();
+            due.extend(cards.into_iter().map(|card| (card, fresh())));
+        }
+        loop {
+            due.extend(
+                std::mem::take(&mut *lock(&inner.to_tend)).into_iter().map(|card| (card, fresh())),
+            );
+            let next = due
+                .iter()
+                .min_by_key(|(_, (at, _))| *at)
+                .map(|(card, (at, _))| (card.clone(), *at));
+            let Some((card, at)) = next else {
+                inner.tend.notified().await;
+                continue;
+            };
+            tokio::select! {
+                () = inner.tend.notified() => continue,
+                () = sleep_until(at) => {}
+            }
+            let Some((_, mut backoff)) = due.remove(&card) else { continue };
+            let delay = match self.tend(&card, everything).await {
+                Ok(delay) => delay.inspect(|_| backoff.reset()),
+                Err(refusal) => {
+                    tracing::warn!(card, "the forge was not read: {refusal}");
+                    let _ = self
+                        .board
+                        .write(|tx| care::note_outage(tx, &card, &refusal, backoff.tries()));
+                    Some(backoff.next(fastrand::f64()))
+                }
+            };
+            due.extend(delay.map(|delay| (card, (Instant::now() + delay, backoff))));
+        }
+    }
+
+    /// Brings the status of cards that no one is running in line with the forge.
+    pub async fn refresh(&self, only: Option<&str>) -> Result<(), Refusal> {
+        for card in self.board.unwatched_cards(only)? {
+            self.track(&card).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns when to look again, if at all.
+    async fn tend(&self, id: &str, everything: bool) -> Result<Option<Duration>, Refusal> {
+        self.open_if_wanted(id).await?;
+        let (card, lease) = self.board.read(|tx| Ok((tx.card(id)?, tx.lease_of(id)?)))?;
+        self.show(&card).await;
+        let cared_for = lease.is_some_and(|lease| lease.terms.wants_aftercare());
+        if !(cared_for || everything) {
+            return Ok(None);
+        }
+        Ok(match self.track(&card).await? {
+            Tracked::Open(pull) if cared_for => Some(self.care_for(&card, &pull).await?),
+            Tracked::Open(_) | Tracked::OnItsWay => Some(self.rules.poll * 10),
+            Tracked::Settled => None,
+        })
+    }
+
+    /// Moves the card to where the forge says that it is.
+    async fn track(&self, card: &Card) -> Result<Tracked, Refusal> {
+        let record = card.pull_request.as_ref().filter(|_| is_tracked(card));
+        let (Some(forge), Some(number)) = (&self.forge, record.and_then(|record| record.number))
+        else {
+            return Ok(Tracked::Settled);
+        };
+        let pull = forge.pull(number).await?;
+        match &pull.state {
+            PullState::Open => Ok(Tracked::Open(pull)),
+            PullState::Closed => {
+                let news = format!("Pull request #{number} was closed without being merged.");
+                self.board
+                    .write(|tx| settle(tx, &card.id, CardStatus::Open, Standing::Closed, &news))?;
+                Ok(Tracked::Settled)
+            }
+            PullState::Merged { commit } => self.note_merge(card, &pull, commit).await,
+        }
+    }
+
+    async fn note_merge(&self, card: &Card, pull: &Pull, commit: &str) -> Result<Tracked, Refusal> {
+        let default = &self.rules.default_branch;
+        let is_live = match &self.forge {
+            Some(forge) if pull.base != *default => forge.contains(default, commit).await?,
+            _ => true,
+        };
+        let (status, branch) = if is_live {
+            (CardStatus::ReviewLive, default)
+        } else {
+            (CardStatus::ReviewDev, &pull.base)
+        };
+        let news = format!(
+            "Pull request #{} is merged, and {branch} has it as {commit:.12}.",
+            pull.number
+        );
+        let standing = Standing::Merged { commit: commit.to_owned() };
+        self.board.write(|tx| settle(tx, &card.id, status, standing, &news))?;
+        Ok(if is_live { Tracked::Settled } else { Tracked::OnItsWay })
+    }
+
+    fn policy(&self) -> Policy {
+        let Rules { has_gates, review, rounds, poll, ci_patience, .. } = self.rules;
+        let (ci, quiet) = match (&self.plain, has_gates) {
+            (None, _) => (Ci::Hosted, poll.as_millis() as u64),
+            (Some(_), true) => (Ci::Pod, 0),
+            (Some(_), false) => (Ci::None, 0),
+        };
+        Policy { ci, review, rounds, patience: ci_patience.as_millis() as u64, quiet }
+    }
+}
+
+impl Board {
+    /// The cards whose pull request may have moved with no board watching.
+    pub fn unwatched_cards(&self, only: Option<&str>) -> Result<Vec<Card>, Refusal> {
+        self.read(|tx| {
+            let names = only
+                .map_or_else(|| tx.cards_with_pull_requests(), |name| Ok(vec![name.to_owned()]))?;
+            let mut cards = Vec::new();
+            for name in names {
+                let card = tx.card(&name)?;
+                if is_tracked(&card) && tx.lease_of(&card.id)?.is_none() {
+                    cards.push(card);
+                }
+            }
+            Ok(cards)
+        })
+    }
+}
+
+enum Tracked {
+    Open(Pull),
+    /// Merged, and not yet in the default branch.
+    OnItsWay,
+    Settled,
+}
+
+fn is_tracked(card: &Card) -> bool {
+    use CardStatus::*;
+    let has_pull = card
+        .pull_request
+        .as_ref()
+        .is_some_and(|pull| pull.number.is_some() && pull.standing != Standing::Closed);
+    has_pull && !matches!(card.status, Some(ReviewLive | Complete | Cancelled))
+}
+
+fn settle(
+    tx: &Tx,
+    id: &str,
+    status: CardStatus,
+    standing: Standing,
+    news: &str,
+) -> Result<(), Refusal> {
+    let mut card = tx.card(id)?;
+    let is_news =
+        is_tracked(&card) && (card.status != Some(status) || standing == Standing::Closed);
+    let Some(pull) = card.pull_request.as_mut().filter(|_| is_news) else { return Ok(()) };
+    pull.standing = standing;
+    tx.save_card(&Card { status: Some(status), question: None, ..card })?;
+    tx.post(id, leases::SYSTEM, news)
+}
+
+/// Records where an open pull request stands, and says so if that is news.
+fn stand(tx: &Tx, id: &str, standing: Standing) -> Result<(), Refusal> {
+    let mut card = tx.card(id)?;
+    let is_open =
+        |standing: &Standing| !matches!(standing, Standing::Merged { .. } | Standing::Closed);
+    let Some(pull) = card
+        .pull_request
+        .as_mut()
+        .filter(|pull| pull.standing != standing && is_open(&pull.standing))
+    else {
+        return Ok(());
+    };
+    pull.standing = standing.clone();
+    tx.save_card(&card)?;
+    let news = match standing {
+        Standing::Waiting { on } => {
+            let detail = text::one_line(&on, 200);
+            return tx.announce(
+                id,
+                leases::SYSTEM,
+                &Event::Activity { name: "waiting for".to_owned(), detail },
+            );
+        }
+        Standing::Green => "The pull request is green.".to_owned(),
+        Standing::Held { reason } => format!("The merge is a person's to make: {reason}."),
+        Standing::Failed { failure, .. } => {
+            format!("The pull request has failed at {}: {failure}", failure.stage)
+        }
+        Standing::Merged { .. } | Standing::Closed => return Ok(()),
+    };
+    tx.post(id, leases::SYSTEM, &news)
+}
