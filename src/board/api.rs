@@ -3,76 +3,85 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
 use super::store::Tx;
-use super::{Board, cards, leases, mail};
-use crate::protocol::api::{
-    Build, Cancel, CardView, Claim, Complete, Follow, Lease, ListCards, ListTags, NewCard, News,
-    Release, Request, Say, SetTag, ShowCard,
-};
+use super::{Board, Settings, cards, leases, mail, views};
+use crate::protocol::api::*;
 use crate::protocol::calls::Empty;
-use crate::protocol::{self, Card, CardStatus, Push, Refusal};
+use crate::protocol::{self, Card, CardStatus, Refusal};
 
 const LONG_POLL: Duration = Duration::from_secs(20);
 const FEED_PAGE: u32 = 500;
+const TIMELINE_PAGE: u32 = 200;
 /// A list has the end of each card's chat, and `showCard` has all of it.
 const CHAT_IN_LISTS: u32 = 20;
 
-fn typed<R: Request>(
-    body: Value,
-    answer: impl FnOnce(R) -> Result<R::Reply, Refusal>,
-) -> Result<Value, Refusal> {
-    Ok(protocol::encode(&answer(protocol::decode(body).map_err(Refusal::invalid)?)?))
+/// Decodes the body as the request that `name` names, and encodes that request's reply.
+macro_rules! answer {
+    ($name:expr, $body:expr, { $($request:ident $fields:tt $(as $whole:ident)? => $reply:expr,)+ }) => {
+        match $name {
+            $($request::NAME => {
+                let $($whole @)? $request $fields = protocol::decode($body).map_err(Refusal::invalid)?;
+                let reply: Result<<$request as Request>::Reply, Refusal> = $reply;
+                Ok(protocol::encode(&reply?))
+            })+
+            other => Err(Refusal::not_found(format!("there is no request {other:?}"))),
+        }
+    };
 }
 
 impl Board {
     pub async fn request(&self, name: &str, body: Value) -> Result<Value, Refusal> {
-        match name {
-            NewCard::NAME => typed(body, |new: NewCard| {
-                self.write(|tx| cards::view(tx, cards::create(tx, new)?, 0))
+        let launches = self.0.settings.launches;
+        answer!(name, body, {
+            ListCards {} => self.list(),
+            ShowCard { card } => self.read(|tx| views::card(tx, tx.card(&card)?, u32::MAX)),
+            ListTags {} => self.read(|tx| tx.tags()),
+            Timeline { card, before, after } => self.read(|tx| {
+                tx.timeline(&tx.card(&card)?.id, before, after, TIMELINE_PAGE)
             }),
-            ListCards::NAME => typed(body, |ListCards {}| {
-                self.read(|tx| {
-                    tx.cards()?.into_iter().map(|c| cards::view(tx, c, CHAT_IN_LISTS)).collect()
-                })
+            Diff { card } => self.diff(&card).await,
+            WatchBoard { after } => self.watch_board(after).await,
+            WatchCard { card, after } => self.watch_card(&card, after).await,
+            Follow { session, after, wait } => self.follow(&session, after, wait).await,
+
+            NewCard { .. } as new => self.write(|tx| views::card(tx, cards::create(tx, new)?, 0)),
+            SetTag { .. } as change => self.write(|tx| cards::set_tag(tx, change)),
+            Claim { .. } as claim => self.claim(claim),
+            Say { card, text } => self.act(&card, |tx, card| mail::say(tx, card, &text, launches)),
+            Withdraw { card, message } => self.act(&card, |tx, card| {
+                mail::withdraw(tx, &card, &message)
             }),
-            ShowCard::NAME => typed(body, |ShowCard { card }| {
-                self.read(|tx| cards::view(tx, tx.card(&card)?, u32::MAX))
+            Interrupt { card } => self.act(&card, mail::interrupt),
+            Start { card } => self.start(card),
+            Build { card } => self.act(&card, |tx, card| build(tx, card, launches)),
+            Stop { card } => self.act(&card, |tx, card| {
+                leases::stop(tx, &leases::running(tx, &card)?)
             }),
-            Say::NAME => {
-                typed(body, |Say { card, text }| self.act(&card, |tx, c| mail::say(tx, c, &text)))
-            }
-            Build::NAME => typed(body, |Build { card }| self.act(&card, leases::press_build)),
-            Complete::NAME => typed(body, |Complete { card }| {
-                self.act(&card, |tx, card| close(tx, card, CardStatus::Complete))
+            Complete { card } => self.act(&card, |tx, card| close(tx, card, CardStatus::Complete)),
+            Cancel { card } => self.act(&card, |tx, card| close(tx, card, CardStatus::Cancelled)),
+            OpenTerminal { card, mode } => self.write(|tx| {
+                views::session(tx, leases::terminal(tx, &tx.card(&card)?, mode)?)
             }),
-            Cancel::NAME => typed(body, |Cancel { card }| {
-                self.act(&card, |tx, card| close(tx, card, CardStatus::Cancelled))
+            Release { session, note } => self.write(|tx| {
+                leases::release(tx, &tx.session(&session)?, note.as_deref()).map(|()| Empty {})
             }),
-            Claim::NAME => typed(body, |claim: Claim| self.claim(claim)),
-            Release::NAME => typed(body, |Release { session, note }| {
-                self.write(|tx| leases::release(tx, &tx.session(&session)?, note.as_deref()))?;
-                Ok(Empty {})
-            }),
-            SetTag::NAME => {
-                typed(body, |change: SetTag| self.write(|tx| cards::set_tag(tx, change)))
-            }
-            ListTags::NAME => typed(body, |ListTags {}| self.read(|tx| tx.tags())),
-            Follow::NAME => {
-                let follow = protocol::decode(body).map_err(Refusal::invalid)?;
-                Ok(protocol::encode(&self.follow(follow).await?))
-            }
-            _ => Err(Refusal::not_found(format!("there is no request {name:?}"))),
-        }
+        })
     }
 
     /// The address of another process's board that the card's pod is connected to. A push has to
     /// go through that one.
     pub fn other_host(&self, card: &str) -> Result<Option<String>, Refusal> {
         let lease = self.read(|tx| tx.lease_of(&tx.card(card)?.id))?;
-        Ok(lease
-            .and_then(|lease| lease.terms.board_url)
-            .filter(|url| Some(url) != self.0.url.get()))
+        let url = lease.and_then(|lease| lease.terms.board_url);
+        Ok(url.filter(|url| Some(url) != self.0.url.get()))
+    }
+
+    fn list(&self) -> Result<Vec<CardView>, Refusal> {
+        self.read(|tx| {
+            tx.cards()?.into_iter().map(|card| views::card(tx, card, CHAT_IN_LISTS)).collect()
+        })
     }
 
     fn act(
@@ -80,10 +89,8 @@ impl Board {
         card: &str,
         action: impl FnOnce(&Tx, Card) -> Result<(), Refusal>,
     ) -> Result<CardView, Refusal> {
-        self.write(|tx| {
-            action(tx, tx.card(card)?)?;
-            cards::view(tx, tx.card(card)?, CHAT_IN_LISTS)
-        })
+        self.write(|tx| action(tx, tx.card(card)?))?;
+        self.read(|tx| views::card(tx, tx.card(card)?, CHAT_IN_LISTS))
     }
 
     fn claim(&self, claim: Claim) -> Result<Lease, Refusal> {
@@ -95,21 +102,81 @@ impl Board {
         })
     }
 
-    async fn follow(&self, Follow { session, after, wait }: Follow) -> Result<News, Refusal> {
-        let mut changed = self.0.changed.subscribe();
-        let deadline = tokio::time::Instant::now() + if wait { LONG_POLL } else { Duration::ZERO };
+    fn start(&self, card: String) -> Result<Started, Refusal> {
+        let Settings { launches, repo_url, .. } = &self.0.settings;
+        let lease = match (launches, repo_url) {
+            (true, _) => self.write(|tx| leases::enqueue(tx, &card)).map(|_| None)?,
+            (false, Some(_)) => Some(self.claim(Claim {
+                card: card.clone(),
+                place: "in a pod".to_owned(),
+                ..Claim::default()
+            })?),
+            (false, None) => {
+                return Err(Refusal::conflict(format!(
+                    "the embedded board starts no pods; use `run --card {card}`, or `serve`"
+                )));
+            }
+        };
+        Ok(Started { view: self.act(&card, |_, _| Ok(()))?, lease })
+    }
+
+    /// Looks until there is news, for `limit` at most, and returns the last look.
+    async fn wait_for<T>(
+        &self,
+        limit: Duration,
+        look: impl Fn(&Tx) -> Result<(T, bool), Refusal>,
+    ) -> Result<T, Refusal> {
+        let (mut changed, deadline) = (self.0.changed.subscribe(), Instant::now() + limit);
         loop {
-            let news = self.read(|tx| {
-                let entries = tx.feed(&tx.session(&session)?.card, after, FEED_PAGE)?;
-                let sessions = cards::session_views(tx, tx.sessions_of_lease(&session)?)?;
-                Ok(News { more: entries.len() == FEED_PAGE as usize, entries, sessions })
-            })?;
-            let quiet = wait && news.entries.is_empty();
-            if !quiet || tokio::time::timeout_at(deadline, changed.changed()).await.is_err() {
-                return Ok(news);
+            let (seen, is_news) = self.read(&look)?;
+            if is_news || timeout_at(deadline, changed.changed()).await.is_err() {
+                return Ok(seen);
             }
         }
     }
+
+    async fn watch_board(&self, after: i64) -> Result<BoardNews, Refusal> {
+        let Settings { project, launches, .. } = &self.0.settings;
+        let look = |tx: &Tx| {
+            let changed = tx.cards_changed_since(after)?;
+            let cursor = changed.last().map_or(after, |(version, _)| *version);
+            let cards = changed.into_iter().map(|(version, card)| views::tile(tx, version, card));
+            let news = BoardNews {
+                project: project.clone(),
+                launches: *launches,
+                cursor,
+                cards: cards.collect::<Result<_, _>>()?,
+            };
+            Ok((news, cursor > after || after < 0))
+        };
+        self.wait_for(LONG_POLL, look).await
+    }
+
+    async fn watch_card(&self, card: &str, after: i64) -> Result<CardView, Refusal> {
+        let id = self.read(|tx| tx.card(card))?.id;
+        self.wait_for(LONG_POLL, |tx| Ok(((), tx.version(&id)? > after))).await?;
+        self.read(|tx| views::card(tx, tx.card(&id)?, 0))
+    }
+
+    async fn follow(&self, lease: &str, after: i64, wait: bool) -> Result<News, Refusal> {
+        let look = |tx: &Tx| {
+            let entries = tx.feed(&tx.session(lease)?.card, after, FEED_PAGE)?;
+            let sessions = views::sessions(tx, tx.sessions_of_lease(lease)?)?;
+            let (more, is_news) =
+                (entries.len() == FEED_PAGE as usize, !wait || !entries.is_empty());
+            Ok((News { more, entries, sessions }, is_news))
+        };
+        self.wait_for(LONG_POLL, look).await
+    }
+}
+
+fn build(tx: &Tx, card: Card, launches: bool) -> Result<(), Refusal> {
+    let id = card.id.clone();
+    leases::press_build(tx, card)?;
+    if launches && tx.lease_of(&id)?.is_none() {
+        leases::enqueue(tx, &id)?;
+    }
+    Ok(())
 }
 
 /// A person ends the card, and its pod with it. No branch or snapshot is removed.
@@ -123,8 +190,5 @@ fn close(tx: &Tx, mut card: Card, status: CardStatus) -> Result<(), Refusal> {
     (card.status, card.question) = (Some(status), None);
     tx.save_card(&card)?;
     tx.post(&card.id, leases::SYSTEM, &format!("A person has marked this card {status}."))?;
-    match tx.lease_of(&card.id)? {
-        Some(lease) => tx.push(&card.id, Some(&lease.id), &Push::Stop {}),
-        None => Ok(()),
-    }
+    tx.lease_of(&card.id)?.map_or(Ok(()), |lease| leases::stop(tx, &lease))
 }

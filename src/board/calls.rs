@@ -97,13 +97,17 @@ impl Board {
         if restarted && session.is_main() {
             // Its children went with the last process.
             let sessions = tx.sessions_of_lease(&session.id)?;
-            for child in sessions.iter().filter(|child| child.live && !child.is_main()) {
+            for child in sessions
+                .iter()
+                .filter(|child| child.live && !child.is_main() && child.pod.is_none())
+            {
                 leases::order_spawn(tx, child)?;
             }
         }
         let mut card = tx.card(&session.card)?;
         if let Some(pull) = &mut card.pull_request {
-            (pull.body, pull.guide, pull.review) = (String::new(), None, None);
+            (pull.body, pull.guide, pull.review, pull.checks) =
+                (String::new(), None, None, Vec::new());
         }
         let budget = limits::TEXT.saturating_sub(limits::json_size(&card));
         let hears_messages = matches!(session.lane(), "plan" | "build");
@@ -129,7 +133,7 @@ fn sync(tx: &Tx, session: &mut Session, batch: Sync) -> Result<Synced, Refusal> 
     }
     if batch.events.is_empty() && !batch.handled.is_empty() {
         // Whoever follows the card is waiting to see that nothing is left to take.
-        tx.announce(&session.card, session.role.as_str(), &Event::MailTaken)?;
+        tx.announce(&session.card, session.role.as_str(), &Event::Changed)?;
     }
     let before = tx.acked(&session.id, &batch.stream)?;
     let mut acked = before;
@@ -149,9 +153,24 @@ fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
     let author = session.role.as_str();
     match &event {
         Event::Chat { text } => return tx.post(&session.card, leases::SYSTEM, text),
-        Event::MailTaken | Event::Unknown => return Ok(()),
+        Event::Changed | Event::Unknown => return Ok(()),
         Event::Status(status) => on_status(tx, session, status)?,
-        Event::Usage { cost_usd } => session.cost_usd = cost_usd.or(session.cost_usd),
+        Event::Usage { cost_usd, tokens, .. } => {
+            (session.cost_usd, session.tokens) =
+                (cost_usd.or(session.cost_usd), tokens.or(session.tokens));
+        }
+        Event::Service(service) => {
+            session.services.retain(|known| {
+                known.name != service.name && matches!(&*known.name, "setup" | "start")
+            });
+            session.services.push(service.clone());
+            // Its log is kept once, with the session.
+            return tx.announce(&session.card, author, &Event::Changed);
+        }
+        Event::Ports { ports } => session.ports = ports.clone(),
+        Event::Withdrawn { message_id } => {
+            return mail::withdrawn(tx, &session.card, Some(&session.id), message_id);
+        }
         Event::PlanningSkipped => {
             let card = tx.card(&session.card)?;
             let may = session.role == Role::Planner && card.agent_mode == Some(AgentMode::Auto);
@@ -177,6 +196,7 @@ fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
 fn on_status(tx: &Tx, session: &mut Session, status: &Status) -> Result<(), Refusal> {
     if !matches!(status, Status::Working { .. }) {
         tx.tend(&session.card);
+        tx.stir_launcher();
     }
     let had_failed = matches!(session.status, Status::Failed(_));
     // A failure is still the last word on a session that then only leaves.

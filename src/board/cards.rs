@@ -1,8 +1,8 @@
-//! Makes cards and tags, and shows them.
+//! Makes cards and tags.
 
-use super::store::{Session, Tx};
+use super::store::Tx;
 use crate::process;
-use crate::protocol::api::{CardView, NewCard, SessionView, SetTag};
+use crate::protocol::api::{NewCard, SetTag};
 use crate::protocol::{AgentMode, Card, CardStatus, Refusal, Tag, limits};
 use crate::rules::{self, text};
 
@@ -28,6 +28,7 @@ pub(super) fn create(tx: &Tx, new: NewCard) -> Result<Card, Refusal> {
         after: after.collect::<Result<_, _>>()?,
         tags: names(&new.tags),
         labels: names(&new.labels),
+        agent_name: new.agent_name,
         slug,
         title,
         description,
@@ -50,24 +51,6 @@ fn free_slug(tx: &Tx, stem: &str, branches: &[String]) -> Result<String, Refusal
     let mut candidates =
         [stem.to_owned()].into_iter().chain((2u64..).map(|n| format!("{stem}-{n}")));
     Ok(candidates.find(|slug| !taken.contains(slug)).unwrap_or_default())
-}
-
-pub(super) fn view(tx: &Tx, card: Card, chat_lines: u32) -> Result<CardView, Refusal> {
-    let sessions = session_views(tx, tx.sessions_of_card(&card.id)?)?;
-    Ok(CardView {
-        chat: tx.chat(&card.id, None, chat_lines)?,
-        attachments: tx.attachments(&card.id)?,
-        cost_usd: SessionView::total_cost(&sessions),
-        sessions,
-        card,
-    })
-}
-
-pub(super) fn session_views(tx: &Tx, sessions: Vec<Session>) -> Result<Vec<SessionView>, Refusal> {
-    let view = |Session { id, role, live, status, cost_usd, .. }| {
-        Ok(SessionView { has_mail: live && tx.has_mail(&id)?, id, role, live, status, cost_usd })
-    };
-    sessions.into_iter().map(view).collect()
 }
 
 pub(super) fn set_tag(tx: &Tx, change: SetTag) -> Result<Tag, Refusal> {

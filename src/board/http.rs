@@ -70,7 +70,7 @@ impl FromRequestParts<Board> for Person {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, board: &Board) -> Result<Self, Refusal> {
-        let known = board.project_token().matches(bearer(parts));
+        let known = board.admits_person(bearer(parts));
         known.then_some(Self).ok_or_else(|| {
             Refusal::unauthorized(
                 "the board does not know this token; set CONVEYOR_PROJECT_TOKEN to its own",

@@ -1,6 +1,6 @@
 //! Who has a card: claims, the handoff to a builder, and the end of a lease.
 
-use super::store::{Session, Terms, Tx};
+use super::store::{Pod, Session, Terms, Tx};
 use super::watcher::Care;
 use crate::process;
 use crate::protocol::api::Claim;
@@ -74,13 +74,18 @@ fn open(
         asking: None,
         answered: false,
         reviews: None,
+        tokens: None,
+        services: Vec::new(),
+        ports: Vec::new(),
+        pod: None,
         id,
         mode,
         role,
         terms,
     };
     tx.save_session(&session)?;
-    if role != Role::Review {
+    tx.announce(card, SYSTEM, &Event::Changed)?;
+    if matches!(session.lane(), "plan" | "build") {
         tx.adopt_mail(&session)?;
     }
     Ok(session)
@@ -90,7 +95,7 @@ fn open(
 fn is_abandoned(lease: &Session) -> bool {
     match lease.terms.holder.as_ref().and_then(process::is_alive) {
         Some(alive) => !alive,
-        None => lease.status == Status::Interrupted,
+        None => lease.status == Status::Interrupted && lease.pod.is_none(),
     }
 }
 
@@ -126,15 +131,55 @@ pub(super) fn reviewer(tx: &Tx, lease: &Session, head: &str) -> Result<(), Refus
     order_spawn(tx, &reviewer)
 }
 
+/// A person's own TUI or shell in the card's pod.
+pub(super) fn terminal(tx: &Tx, card: &Card, mode: Option<RunnerMode>) -> Result<Session, Refusal> {
+    let mode = mode.filter(|mode| matches!(mode, RunnerMode::Adhoc | RunnerMode::Shell));
+    let mode = mode.ok_or_else(|| Refusal::invalid("a terminal's mode is adhoc or shell"))?;
+    let lease = running(tx, card)?;
+    let session =
+        open(tx, &card.id, Some(&lease.id), mode, ModeController::child(mode).role(), lease.terms)?;
+    order_spawn(tx, &session)?;
+    Ok(session)
+}
+
+pub(super) fn running(tx: &Tx, card: &Card) -> Result<Session, Refusal> {
+    tx.lease_of(&card.id)?
+        .ok_or_else(|| Refusal::conflict(format!("{} has no pod; start it first", card.slug)))
+}
+
+/// Asks a pod to save and end. One that is still in the queue has nothing to save.
+pub(super) fn stop(tx: &Tx, lease: &Session) -> Result<(), Refusal> {
+    match lease.status {
+        Status::Queued => release(tx, lease, None),
+        _ => tx.push(&lease.card, Some(&lease.id), &Push::Stop {}),
+    }
+}
+
+/// Claims the card for a pod of the launcher's, which waits in the queue for a slot.
+pub(super) fn enqueue(tx: &Tx, card: &str) -> Result<Session, Refusal> {
+    let place = format!("in a pod on {}", process::host_name());
+    let (_, session) = claim(tx, Claim { card: card.to_owned(), place, ..Claim::default() }, None)?;
+    give_pod(tx, session)
+}
+
+fn give_pod(tx: &Tx, session: Session) -> Result<Session, Refusal> {
+    let session = Session { status: Status::Queued, pod: Some(Pod::default()), ..session };
+    tx.save_session(&session)?;
+    tx.stir_launcher();
+    Ok(session)
+}
+
 /// The token is left empty here, and is signed when the push is sent.
 pub(super) fn order_spawn(tx: &Tx, child: &Session) -> Result<(), Refusal> {
+    let card = tx.card(&child.card)?;
     let spawn = Spawn {
         session_id: child.id.clone(),
         session_jwt: Secret::new(""),
         mode: Some(child.mode),
         branch: None,
         checkout_ref: child.reviews.clone(),
-        pr_number: tx.card(&child.card)?.pull_request.and_then(|pull| pull.number),
+        pr_number: card.pull_request.and_then(|pull| pull.number),
+        agent_name: card.agent_name.filter(|_| child.role != Role::Review),
     };
     let push = match child.mode {
         RunnerMode::Review => Push::SpawnReview(spawn),
@@ -202,6 +247,11 @@ pub(super) fn end_orphan(
     tx.save_session(child)?;
     tx.post(&child.card, SYSTEM, &reason)?;
     tx.tend(&child.card);
+    if child.role == Role::Review && parent.pod.is_some() && child.pod.is_none() {
+        let opened =
+            open(tx, &child.card, Some(&parent.id), child.mode, child.role, child.terms.clone())?;
+        give_pod(tx, Session { reviews: child.reviews.clone(), ..opened })?;
+    }
     if child.lane() == "build" { reopen(tx, &child.card) } else { Ok(()) }
 }
 
@@ -240,7 +290,11 @@ pub(super) fn reopen(tx: &Tx, card: &str) -> Result<(), Refusal> {
 
 /// Ends the leases whose runner has died, and those not heard from since `cutoff`.
 pub(super) fn sweep(tx: &Tx, cutoff: Option<Timestamp>) -> Result<(), Refusal> {
-    for lease in tx.leases()? {
+    for lease in tx
+        .live_sessions()?
+        .into_iter()
+        .filter(|session| session.is_main() && session.status != Status::Queued)
+    {
         let fate = match lease.terms.holder.as_ref().and_then(process::is_alive) {
             Some(false) => "has died",
             None if cutoff.is_some_and(|cutoff| lease.last_seen < cutoff) => "has gone silent",

@@ -3,11 +3,12 @@
 use serde_json::json;
 
 use super::leases;
-use super::store::Tx;
-use crate::protocol::{Card, CardStatus, Push, Refusal, limits};
+use super::store::{Session, Tx};
+use crate::protocol::{Card, CardStatus, Push, Refusal, Status, limits};
 use crate::rules::{self, text};
 
-pub(super) fn say(tx: &Tx, mut card: Card, words: &str) -> Result<(), Refusal> {
+/// With `launches`, a message for a card whose pod has ended starts another.
+pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Result<(), Refusal> {
     let words = text::normalize(words);
     if words.is_empty() {
         return Err(Refusal::invalid("the message is empty"));
@@ -22,7 +23,11 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str) -> Result<(), Refusal> {
     tx.save_card(&card)?;
     let message =
         Push::Message { text: words.clone(), source: Some("user".to_owned()), pull: Vec::new() };
-    let Some(lease) = tx.lease_of(&card.id)? else { return tx.push(&card.id, None, &message) };
+    let Some(lease) = tx.lease_of(&card.id)? else {
+        tx.push(&card.id, None, &message)?;
+        let has_run = !tx.sessions_of_card(&card.id)?.is_empty();
+        return if launches && has_run { leases::enqueue(tx, &card.id).map(drop) } else { Ok(()) };
+    };
 
     let sessions = tx.sessions_of_lease(&lease.id)?;
     if let Some(mut asker) = sessions.iter().find(|s| s.live && s.asking.is_some()).cloned() {
@@ -40,6 +45,42 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str) -> Result<(), Refusal> {
         leases::set_status(tx, &card.id, rules::card::claimed_status(&card, listener.terms.until))?;
     }
     tx.push(&card.id, Some(&listener.id), &message)
+}
+
+/// A message that a pod has been sent is taken back only once the pod says so.
+pub(super) fn withdraw(tx: &Tx, card: &Card, message: &str) -> Result<(), Refusal> {
+    let queued = tx.queued(&card.id)?.into_iter().find(|(id, ..)| id.to_string() == message);
+    let (_, session, _) = queued.ok_or_else(|| {
+        Refusal::conflict("that message is not in the queue; its turn may have begun")
+    })?;
+    match session.map(|id| tx.session(&id)).transpose()? {
+        Some(session) if session.boot.is_some() => {
+            tx.push(&card.id, Some(&session.id), &Push::Withdraw { message_id: message.to_owned() })
+        }
+        unsent => withdrawn(tx, &card.id, unsent.map(|session| session.id).as_deref(), message),
+    }
+}
+
+pub(super) fn withdrawn(
+    tx: &Tx,
+    card: &str,
+    session: Option<&str>,
+    message: &str,
+) -> Result<(), Refusal> {
+    if tx.drop_message(card, session, message)? {
+        tx.post(card, leases::SYSTEM, "A message was withdrawn before the agent saw it.")?;
+    }
+    Ok(())
+}
+
+pub(super) fn interrupt(tx: &Tx, card: Card) -> Result<(), Refusal> {
+    let sessions = tx.sessions_of_lease(&leases::running(tx, &card)?.id)?;
+    let in_turn = |s: &&Session| {
+        s.live && matches!(s.lane(), "plan" | "build") && matches!(s.status, Status::Working { .. })
+    };
+    let working =
+        sessions.iter().rfind(in_turn).ok_or_else(|| Refusal::conflict("no turn is running"))?;
+    tx.push(&card.id, Some(&working.id), &Push::Interrupt {})
 }
 
 /// The newest messages that fit in `budget` bytes, oldest first.

@@ -3,6 +3,7 @@
 mod api;
 mod calls;
 mod cards;
+mod diffs;
 mod files;
 mod http;
 mod leases;
@@ -11,6 +12,7 @@ mod sockets;
 mod store;
 mod tokens;
 mod tools;
+mod views;
 mod watcher;
 
 use std::collections::{BTreeSet, HashMap};
@@ -18,7 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use crate::process;
 use crate::protocol::{Refusal, Secret, Timestamp};
@@ -38,6 +40,8 @@ pub struct Settings {
     pub git_token: Option<Secret>,
     /// Whether a confirmation waits for the disk, and so survives a power cut.
     pub durable: bool,
+    /// Whether a launcher starts the pods of the cards that are started.
+    pub launches: bool,
 }
 
 #[derive(Clone)]
@@ -56,6 +60,10 @@ struct Inner {
     /// Cards for the watcher to look at, and its bell.
     to_tend: Mutex<BTreeSet<String>>,
     tend: Notify,
+    launch: Notify,
+    diffs: OnceLock<mpsc::Sender<diffs::Wish>>,
+    /// Opens this process's board alone, so that a link with it is safe to print.
+    page_token: Secret,
 }
 
 /// Where a board keeps its database and files.
@@ -81,6 +89,9 @@ impl Board {
             changed: watch::Sender::new(()),
             to_tend: Mutex::default(),
             tend: Notify::new(),
+            launch: Notify::new(),
+            diffs: OnceLock::new(),
+            page_token: Secret::new(process::unique()),
             settings,
         }));
         board.write(|tx| leases::sweep(tx, None))?;
@@ -89,6 +100,15 @@ impl Board {
 
     pub fn project_token(&self) -> &Secret {
         &self.0.project_token
+    }
+
+    fn admits_person(&self, token: &str) -> bool {
+        self.0.project_token.matches(token) | self.0.page_token.matches(token)
+    }
+
+    /// A link to the page, or to one card on it, that is good for as long as this process lives.
+    pub fn page_link(&self, card: &str) -> Option<String> {
+        Some(format!("{}/#token={}&card={card}", self.0.url.get()?, self.0.page_token.expose()))
     }
 
     /// Parks the pods that have been silent for `patience`, and those whose runner has died.
@@ -116,7 +136,12 @@ impl Board {
             lock(&self.0.to_tend).extend(aftermath.to_tend);
             self.0.tend.notify_one();
         }
-        self.0.changed.send_replace(());
+        if aftermath.stirs_launcher {
+            self.0.launch.notify_one();
+        }
+        if !aftermath.changed.is_empty() {
+            self.0.changed.send_replace(());
+        }
         Ok(result)
     }
 }

@@ -128,6 +128,9 @@ pub enum Card {
         tags: Vec<String>,
         #[arg(long = "label", value_name = "LABEL")]
         labels: Vec<String>,
+        /// One of the named agents in conveyor.toml
+        #[arg(long, value_name = "NAME")]
+        agent_name: Option<String>,
     },
     /// List the project's cards
     List,

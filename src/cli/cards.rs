@@ -24,10 +24,20 @@ async fn open(settings: &Settings) -> Result<(Client, Site), Error> {
 pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result<u8, Error> {
     let (board, site) = open(&settings).await?;
     let view = match command {
-        args::Card::New { text, parent, after, plan, mode, tags, labels } => {
+        args::Card::New { text, parent, after, plan, mode, tags, labels, agent_name } => {
             let taken_branches = site.branch_names().await.unwrap_or_default();
             board
-                .ask(NewCard { text, plan, mode, parent, after, tags, labels, taken_branches })
+                .ask(NewCard {
+                    text,
+                    plan,
+                    mode,
+                    parent,
+                    after,
+                    tags,
+                    labels,
+                    agent_name,
+                    taken_branches,
+                })
                 .await?
         }
         args::Card::List => {

@@ -36,6 +36,7 @@ impl Client {
             project_token: None,
             git_token: None,
             durable: false,
+            launches: false,
         })?))
     }
 

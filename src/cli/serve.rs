@@ -38,6 +38,7 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
         project_token: settings.project_token.clone(),
         git_token: access.token.clone().or_else(given),
         durable: true,
+        launches: false,
     })?;
     let watcher = access.watcher(&board, &survey, &settings, &site).await?;
     let url = board.listen(args.listen).await.map_err(|error| {
@@ -52,6 +53,7 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
     }
     tokio::select! {
         () = board.janitor(settings.janitor_timeout) => {}
+        never = board.show_diffs_from(&checkout, &survey.default) => match never {},
         never = watcher.run(true) => match never {},
         _ = signals.next() => {}
     }

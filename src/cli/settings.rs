@@ -101,7 +101,11 @@ impl Settings {
         let settings = Self {
             env: env.clone(),
             board: reader.parse(vars::API_URL, |url| Endpoint::new(url, env).map(Rc::new)),
-            project_token: env.get(vars::PROJECT_TOKEN).map(|token| Secret::new(token.trim())),
+            project_token: env
+                .get(vars::PROJECT_TOKEN)
+                .map(str::trim)
+                .filter(|token| !token.is_empty())
+                .map(Secret::new),
             runner: reader.word(vars::MODE),
             agent_mode: reader.word(vars::AGENT_MODE),
             agent: reader.word(vars::AGENT),

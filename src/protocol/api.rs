@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::Empty;
 use super::{
-    AgentMode, Attachment, Card, ChatLine, Event, Role, RunnerMode, Secret, Status, Tag, Timestamp,
-    Until,
+    AgentMode, Attachment, Card, CardSummary, ChatLine, Event, Port, Role, RunnerMode, Secret,
+    Service, Status, Tag, Timestamp, Tokens, Until,
 };
 
 /// Routes for what is too large for the socket. A session's own JWT opens them.
@@ -50,6 +50,8 @@ requests! {
         pub after: Vec<String>,
         pub tags: Vec<String>,
         pub labels: Vec<String>,
+        /// One of the named agents in `conveyor.toml`.
+        pub agent_name: Option<String>,
         /// Branches that exist, so that the card gets one of its own.
         pub taken_branches: Vec<String>,
     } -> CardView,
@@ -57,6 +59,25 @@ requests! {
     "showCard": ShowCard { pub card: String } -> CardView,
     /// Answers the card's open question, or else queues a message for its agent.
     "say": Say { pub card: String, pub text: String } -> CardView,
+    /// Takes back a message that no turn has begun on.
+    "withdraw": Withdraw { pub card: String, pub message: String } -> CardView,
+    /// Ends the turn that is running. The next queued message, if any, starts another.
+    "interrupt": Interrupt { pub card: String } -> CardView,
+    /// Claims the card and launches its pod.
+    "start": Start { pub card: String } -> Started,
+    /// Ends the card's pod, with its work saved. The card stays open.
+    "stop": Stop { pub card: String } -> CardView,
+    /// Starts an agent's TUI (`adhoc`) or a `shell` in the card's pod.
+    "openTerminal": OpenTerminal { pub card: String, pub mode: Option<RunnerMode> } -> SessionView,
+    /// The cards that have changed since `after`, once there are any. With -1 it gives all, at once.
+    "watchBoard": WatchBoard { pub after: i64 } -> BoardNews,
+    /// The card, without its chat, once its `version` is above `after`.
+    "watchCard": WatchCard { pub card: String, pub after: i64 } -> CardView,
+    /// Chat lines, replies and tool calls, oldest first: those just `after` a cursor, or else the
+    /// last ones `before` one. 200 at most.
+    "timeline": Timeline { pub card: String, pub before: Option<i64>, pub after: Option<i64> } -> Vec<Entry>,
+    /// The card's work against its base, from its last snapshot.
+    "diff": Diff { pub card: String } -> Patch,
     /// The Build button.
     "build": Build { pub card: String } -> CardView,
     /// A person's word that the card is done.
@@ -119,6 +140,63 @@ pub struct CardView {
     pub attachments: Vec<Attachment>,
     pub sessions: Vec<SessionView>,
     pub cost_usd: Option<f64>,
+    pub tokens: Option<Tokens>,
+    /// Messages that no turn has begun on, oldest first.
+    pub queue: Vec<Queued>,
+    pub needs_you: Option<String>,
+    /// Rises whenever anything here, or in the timeline, changes.
+    pub version: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Queued {
+    pub id: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Started {
+    #[serde(flatten)]
+    pub view: CardView,
+    /// Set by a board that launches nothing, for whoever launches the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BoardNews {
+    pub project: String,
+    /// Whether `start` launches a pod here.
+    pub launches: bool,
+    /// The `after` of the next request.
+    pub cursor: i64,
+    pub cards: Vec<Tile>,
+}
+
+/// A card at a glance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tile {
+    #[serde(flatten)]
+    pub summary: CardSummary,
+    pub version: i64,
+    /// What a person must do before it can go on.
+    pub needs_you: Option<String>,
+    /// What its pod is at, if it has one.
+    pub doing: Option<String>,
+    pub parent_task_id: Option<String>,
+    pub labels: Vec<String>,
+    pub pull_number: Option<u64>,
+    pub cost_usd: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Patch {
+    /// A unified diff.
+    pub text: String,
+    /// Whether it was cut at 2 MB.
+    pub cut: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +210,9 @@ pub struct SessionView {
     pub cost_usd: Option<f64>,
     /// Whether a message or an order has yet to be taken.
     pub has_mail: bool,
+    pub tokens: Option<Tokens>,
+    pub services: Vec<Service>,
+    pub ports: Vec<Port>,
 }
 
 impl SessionView {

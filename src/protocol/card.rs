@@ -40,6 +40,9 @@ pub struct Card {
     pub tags: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub labels: Vec<String>,
+    /// One of the named agents in `conveyor.toml`.
+    #[serde(deserialize_with = "or_default")]
+    pub agent_name: Option<String>,
     /// What a person must answer before the work can go on.
     #[serde(deserialize_with = "or_default")]
     pub question: Option<String>,
@@ -76,6 +79,9 @@ pub struct PullRequest {
     pub review: Option<Review>,
     #[serde(default)]
     pub standing: Standing,
+    /// The checks of `head`, as last seen.
+    #[serde(default)]
+    pub checks: Vec<super::forge::Check>,
 }
 
 /// Where a pull request stands, as the board last saw it.

@@ -31,6 +31,20 @@ pub enum Event {
     /// The session's running total, if its agent tells it.
     Usage {
         cost_usd: Option<f64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tokens: Option<Tokens>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        limits: Vec<UsageLimit>,
+    },
+    /// `setup` or `start`, whenever its state or its output has changed.
+    Service(Service),
+    /// All that the workspace's processes listen on, whenever that has changed.
+    Ports {
+        ports: Vec<Port>,
+    },
+    /// A message was taken back before its turn began.
+    Withdrawn {
+        message_id: String,
     },
     /// A planner without our tools ended its turn on an `auto` card.
     PlanningSkipped,
@@ -40,8 +54,8 @@ pub enum Event {
         session_id: String,
         error: String,
     },
-    /// In a card's feed: a session has taken a push.
-    MailTaken,
+    /// In a card's feed: something has changed that has no entry of its own.
+    Changed,
     #[serde(other)]
     Unknown,
 }
@@ -49,6 +63,8 @@ pub enum Event {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
 pub enum Status {
+    /// On the board only: it waits for one of the launcher's slots.
+    Queued,
     Starting,
     Working {
         role: Role,
@@ -99,4 +115,64 @@ pub struct CheckReport {
     pub base: String,
     pub passed: bool,
     pub log: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+}
+
+impl std::ops::Add for Tokens {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self {
+            input: self.input.saturating_add(more.input),
+            output: self.output.saturating_add(more.output),
+            cache_read: self.cache_read.saturating_add(more.cache_read),
+            cache_write: self.cache_write.saturating_add(more.cache_write),
+        }
+    }
+}
+
+/// One window of a subscription's usage limits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UsageLimit {
+    pub window: String,
+    pub used_percent: f64,
+    pub resets_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    /// `setup` or `start`.
+    pub name: String,
+    pub state: ServiceState,
+    pub restarts: u32,
+    /// The end of its output.
+    pub log: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServiceState {
+    Running,
+    /// It has ended, and will be started again after a delay.
+    Restarting,
+    Done,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub port: u16,
+    pub process: String,
+    /// Where a person can preview it.
+    pub url: String,
+    pub public: bool,
 }

@@ -16,6 +16,10 @@ pub enum Push {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pull: Vec<String>,
     },
+    #[serde(rename = "session:withdraw")]
+    Withdraw { message_id: String },
+    #[serde(rename = "session:interrupt")]
+    Interrupt {},
     #[serde(rename = "session:modeChange")]
     ModeChange { agent_mode: Option<AgentMode> },
     #[serde(rename = "session:toolResult")]
@@ -55,6 +59,8 @@ pub struct Spawn {
     pub checkout_ref: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pr_number: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_name: Option<String>,
 }
 
 /// A push as it arrived. A malformed one keeps its id, so that it can be confirmed and not resent.

@@ -18,6 +18,7 @@ vars! {
         AGENT_MODE,
         AGENT,
         AGENT_COMMAND,
+        AGENT_NAME,
         MODEL,
         WORKSPACE,
         STATE_DIR,
@@ -33,6 +34,7 @@ vars! {
         POLL_INTERVAL,
         CI_TIMEOUT,
         LOG,
+        LOG_FORMAT,
     }
 
     FOR_AGENTS { ROLE, PROMPT_FILE }

@@ -1,6 +1,7 @@
 //! Every decision, as a pure function or state machine. No I/O and no clock: time is an argument.
 
 pub mod aftercare;
+pub mod attention;
 pub mod backoff;
 pub mod card;
 pub mod deferral;

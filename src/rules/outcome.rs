@@ -3,9 +3,7 @@
 use serde::Serialize;
 
 use crate::protocol::api::SessionView;
-use crate::protocol::{
-    Card, CardStatus, Failure, PullRequest, Role, Stage, Standing, Status, Until,
-};
+use crate::protocol::{Card, CardStatus, Failure, PullRequest, Stage, Standing, Status, Until};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -140,7 +138,7 @@ pub fn is_watched(card: &Card, until: Until) -> bool {
 /// The outcome of a run whose sessions are at rest. `None` if it has got nowhere yet.
 pub fn judge(card: &Card, sessions: &[SessionView], until: Until) -> Option<Outcome> {
     // A reviewer that fails has given no verdict, and that is all.
-    let mut workers = sessions.iter().rev().filter(|session| session.role != Role::Review);
+    let mut workers = super::attention::workers(sessions).rev();
     let trouble = workers.find_map(|session| match &session.status {
         Status::Failed(failure) => Some(failure.clone()),
         Status::Stuck { screen } => Some(Failure::permanent(

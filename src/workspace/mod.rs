@@ -3,6 +3,7 @@
 mod changes;
 mod checkout;
 mod ci;
+mod diff;
 mod enter;
 mod file_modes;
 mod gates;

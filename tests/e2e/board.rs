@@ -126,7 +126,9 @@ fn a_token_must_be_signed_unexpired_its_sessions_own_and_live() {
         let parts: Vec<_> = token.split('.').collect();
         let database = rusqlite::Connection::open(world.root.join("board/board/board.db")).unwrap();
         let key: String = database
-            .query_row("SELECT value FROM secrets WHERE name = 'signing_key'", [], |row| row.get(0))
+            .query_row("SELECT value FROM settings WHERE name = 'signing_key'", [], |row| {
+                row.get(0)
+            })
             .unwrap();
         let signed = |algorithm, exp: u64| {
             let claims = json!({ "sessionId": session, "exp": exp });

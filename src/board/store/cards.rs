@@ -27,6 +27,25 @@ impl Tx<'_> {
             .collect()
     }
 
+    /// Each with its version, and without its children.
+    pub fn cards_changed_since(&self, version: i64) -> Result<Vec<(i64, Card)>, Refusal> {
+        let query =
+            "SELECT version, doc FROM cards WHERE version > ?2 AND +project = ?1 ORDER BY version";
+        self.all(query, (self.project, version), |row| Ok((row.get(0)?, doc(row)?)))
+    }
+
+    pub fn version(&self, card: &str) -> Result<i64, Refusal> {
+        Ok(self
+            .first("SELECT version FROM cards WHERE id = ?1", [card], |row| row.get(0))?
+            .unwrap_or(0))
+    }
+
+    /// How many cards have each status.
+    pub fn card_counts(&self) -> Result<Vec<(String, u32)>, Refusal> {
+        let query = "SELECT doc ->> 'status', count(*) FROM cards WHERE project = ?1 GROUP BY 1";
+        self.all(query, [self.project], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
     fn with_children(&self, card: Card) -> Result<Card, Refusal> {
         let query = "SELECT doc FROM cards WHERE parent = ?1 ORDER BY number";
         Ok(Card { children: self.all(query, [&card.id], doc::<CardSummary>)?, ..card })
@@ -54,6 +73,8 @@ impl Tx<'_> {
         let statement =
             "INSERT INTO cards (id, project, slug, parent, doc) VALUES (?1, ?2, ?3, ?4, ?5)
                          ON CONFLICT (id) DO UPDATE SET doc = ?5 WHERE project = ?2 AND slug = ?3";
+        self.touch(&card.id);
+        card.parent_task_id.iter().for_each(|parent| self.touch(parent));
         let stored = to_doc(&Card { children: Vec::new(), ..card.clone() });
         match self
             .run(statement, (&card.id, self.project, &card.slug, &card.parent_task_id, stored))?

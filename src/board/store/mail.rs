@@ -24,6 +24,24 @@ impl Tx<'_> {
         self.all(query, (session, after, most), |row| Ok((row.get(0)?, doc(row)?)))
     }
 
+    /// The card's messages that no turn has begun on, with the session that each is for.
+    pub fn queued(&self, card: &str) -> Result<Vec<(i64, Option<String>, Push)>, Refusal> {
+        let query = "SELECT id, session, doc FROM pushes WHERE card = ?1 AND is_message AND NOT handled ORDER BY id";
+        self.all(query, [card], |row| Ok((row.get(0)?, row.get(1)?, doc(row)?)))
+    }
+
+    /// Says whether there was such a message.
+    pub fn drop_message(
+        &self,
+        card: &str,
+        session: Option<&str>,
+        message: &str,
+    ) -> Result<bool, Refusal> {
+        let statement =
+            "DELETE FROM pushes WHERE card = ?1 AND session IS ?2 AND id = ?3 AND is_message";
+        Ok(self.run(statement, (card, session, message))? > 0)
+    }
+
     pub fn has_mail(&self, session: &str) -> Result<bool, Refusal> {
         let query = "SELECT 1 FROM pushes WHERE session = ?1 AND NOT handled";
         Ok(self.first(query, [session], |_| Ok(()))?.is_some())
@@ -71,6 +89,7 @@ impl Tx<'_> {
     }
 
     pub fn announce(&self, card: &str, author: &str, event: &Event) -> Result<(), Refusal> {
+        self.touch(card);
         let statement = "INSERT INTO feed (card, at, author, doc) VALUES (?1, ?2, ?3, ?4)";
         self.run(statement, (card, self.now as i64, author, to_doc(event))).map(drop)
     }
@@ -78,13 +97,38 @@ impl Tx<'_> {
     pub fn feed(&self, card: &str, after: i64, most: u32) -> Result<Vec<Entry>, Refusal> {
         let query =
             "SELECT id, at, author, doc FROM feed WHERE card = ?1 AND id > ?2 ORDER BY id LIMIT ?3";
-        self.all(query, (card, after, most), |row| {
-            let at = row.get::<_, i64>(1)? as u64;
-            Ok(Entry { cursor: row.get(0)?, at, author: row.get(2)?, event: doc(row)? })
-        })
+        self.all(query, (card, after, most), entry)
+    }
+
+    /// What was said and done: the first entries after `after`, or else the last before `before`.
+    pub fn timeline(
+        &self,
+        card: &str,
+        before: Option<i64>,
+        after: Option<i64>,
+        most: u32,
+    ) -> Result<Vec<Entry>, Refusal> {
+        let query = format!(
+            "SELECT id, at, author, doc FROM feed WHERE card = ?1 AND id > ?2 AND id < ?3
+             AND doc ->> 'type' IN ('chat', 'reply', 'activity') ORDER BY id {} LIMIT ?4",
+            if after.is_some() { "ASC" } else { "DESC" }
+        );
+        let mut entries =
+            self.all(&query, (card, after.unwrap_or(0), before.unwrap_or(i64::MAX), most), entry)?;
+        entries.sort_by_key(|entry| entry.cursor);
+        Ok(entries)
     }
 
     pub fn feed_end(&self) -> Result<i64, Refusal> {
         Ok(self.first("SELECT coalesce(max(id), 0) FROM feed", [], |row| row.get(0))?.unwrap_or(0))
     }
+}
+
+fn entry(row: &rusqlite::Row) -> rusqlite::Result<Entry> {
+    Ok(Entry {
+        cursor: row.get(0)?,
+        at: row.get::<_, i64>(1)? as u64,
+        author: row.get(2)?,
+        event: doc(row)?,
+    })
 }

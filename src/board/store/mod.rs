@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 use crate::protocol::{Refusal, Secret, Timestamp};
 use crate::{disk, process};
-pub use sessions::{Session, Terms};
+pub use sessions::{Pod, Session, Terms};
 
 /// Applied in order, each once. A released one is never edited.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/001_cards_and_sessions.sql")];
@@ -39,6 +39,10 @@ pub struct Aftermath {
     pub addressees: BTreeSet<String>,
     /// Cards that the watcher should look at.
     pub to_tend: BTreeSet<String>,
+    /// Cards that a viewer should read again.
+    pub changed: BTreeSet<String>,
+    /// Whether the launcher may have a pod to start.
+    pub stirs_launcher: bool,
 }
 
 impl From<rusqlite::Error> for Refusal {
@@ -115,6 +119,12 @@ impl Store {
         let sql = self.0.transaction_with_behavior(behavior)?;
         let tx = Tx { sql: &sql, project, now: process::now(), aftermath: RefCell::default() };
         let (result, aftermath) = (body(&tx)?, tx.aftermath.take());
+        for card in &aftermath.changed {
+            tx.run(
+                "UPDATE cards SET version = (SELECT max(version) + 1 FROM cards) WHERE id = ?1",
+                [card],
+            )?;
+        }
         sql.commit()?;
         Ok((result, aftermath))
     }
@@ -123,11 +133,28 @@ impl Store {
 impl Tx<'_> {
     /// A random value that is made on first use and kept.
     pub fn secret(&self, name: &str) -> Result<Secret, Refusal> {
+        if let Some(kept) = self.setting(name)? {
+            return Ok(Secret::new(kept));
+        }
         let fresh = process::unique() + &process::unique();
-        self.run("INSERT OR IGNORE INTO secrets VALUES (?1, ?2)", (name, &fresh))?;
-        let kept =
-            self.first("SELECT value FROM secrets WHERE name = ?1", [name], |row| row.get(0))?;
-        Ok(Secret::new(kept.unwrap_or(fresh)))
+        self.save_setting(name, &fresh).map(|()| Secret::new(fresh))
+    }
+
+    fn touch(&self, card: &str) {
+        self.aftermath.borrow_mut().changed.insert(card.to_owned());
+    }
+
+    pub fn stir_launcher(&self) {
+        self.aftermath.borrow_mut().stirs_launcher = true;
+    }
+
+    /// A value that is kept for the whole database.
+    pub fn setting(&self, name: &str) -> Result<Option<String>, Refusal> {
+        self.first("SELECT value FROM settings WHERE name = ?1", [name], |row| row.get(0))
+    }
+
+    pub fn save_setting(&self, name: &str, value: &str) -> Result<(), Refusal> {
+        self.run("INSERT OR REPLACE INTO settings VALUES (?1, ?2)", (name, value)).map(drop)
     }
 
     fn run(&self, statement: &str, params: impl Params) -> Result<usize, Refusal> {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Tx, doc, to_doc};
 use crate::protocol::api::ProcessId;
-use crate::protocol::{Refusal, Role, RunnerMode, Status, Timestamp, Until};
+use crate::protocol::{Port, Refusal, Role, RunnerMode, Service, Status, Timestamp, Tokens, Until};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
@@ -26,7 +26,18 @@ pub struct Session {
     pub answered: bool,
     /// The commit that a reviewer was started for.
     pub reviews: Option<String>,
+    pub tokens: Option<Tokens>,
+    pub services: Vec<Service>,
+    pub ports: Vec<Port>,
+    /// Set if the board's own launcher runs this session as a pod's main process.
+    pub pod: Option<Pod>,
     pub terms: Terms,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pod {
+    /// None until it has had a slot.
+    pub process: Option<ProcessId>,
 }
 
 /// What the claim fixed, for the lease and all its children.
@@ -88,9 +99,10 @@ impl Tx<'_> {
         self.first("SELECT doc FROM sessions WHERE card = ?1 AND live AND id = lease", [card], doc)
     }
 
-    pub fn leases(&self) -> Result<Vec<Session>, Refusal> {
+    /// Oldest first.
+    pub fn live_sessions(&self) -> Result<Vec<Session>, Refusal> {
         let query = "SELECT sessions.doc AS doc FROM sessions JOIN cards ON cards.id = card
-                     WHERE live AND sessions.id = lease AND project = ?1";
+                     WHERE live AND project = ?1 ORDER BY sessions.number";
         self.all(query, [self.project], doc)
     }
 
@@ -103,6 +115,8 @@ impl Tx<'_> {
             (&session.id, &session.card, &session.lease, session.live, to_doc(session)),
         )?;
         if !session.live {
+            self.touch(&session.card);
+            self.stir_launcher();
             self.run("DELETE FROM tool_results WHERE session = ?1", [&session.id])?;
             self.return_mail(&session.id)?;
         }

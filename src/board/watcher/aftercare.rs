@@ -6,13 +6,17 @@ use super::{Care, Watcher, stand, words};
 use crate::board::leases;
 use crate::board::store::{Session, Tx};
 use crate::forge::Forge;
-use crate::protocol::forge::{CheckState, Checks, Merge, Pull, Remark};
-use crate::protocol::{Card, CardStatus, Failure, Push, Refusal, Role, Stage, Standing, Status};
+use crate::protocol::forge::{Check, CheckState, Checks, Merge, Pull, Remark};
+use crate::protocol::{
+    Card, CardStatus, Failure, Push, Refusal, Role, Stage, Standing, Status, Until,
+};
 use crate::rules::aftercare::{self, Ci, Facts, Step, Trouble};
 use crate::rules::text;
 
 /// A wake-up holds the logs of this many red jobs, and names the rest.
 const LOGS: usize = 5;
+
+const SHOWN_CHECKS: usize = 200;
 
 /// One look at the forge.
 struct Look {
@@ -33,6 +37,31 @@ impl Watcher {
             self.merge(forge, &card.id, pull, look).await?;
         }
         Ok(self.rules.poll)
+    }
+
+    /// For a pull request whose pod has ended: starts another if there is news for its builder.
+    pub(super) async fn revive_if_needed(&self, card: &Card, pull: &Pull) -> Result<(), Refusal> {
+        let Some(forge) = self.forge.as_deref() else { return Ok(()) };
+        let look = self.look(forge, pull).await?;
+        self.board.write(|tx| {
+            let card = note_checks(tx, &card.id, pull, &look.checks)?;
+            let memory = tx.care::<Care>(&card.id)?.memory;
+            let facts = look.facts(&card, pull, None, &Crew::default(), tx.now);
+            let is_free =
+                card.status == Some(CardStatus::ReviewPr) && tx.lease_of(&card.id)?.is_none();
+            // A pod that can't start must not be launched again and again for the same news.
+            let news = memory.news(&facts).filter(|_| is_free);
+            if news.is_some()
+                && Care::keep(tx, &card.id, |care| {
+                    std::mem::replace(&mut care.revived_for, news.clone())
+                })? != news
+            {
+                leases::enqueue(tx, &card.id)?;
+                // No person has stepped in, so the rounds go on from where they were.
+                Care::keep(tx, &card.id, |care| care.memory = memory)?;
+            }
+            Ok(())
+        })
     }
 
     async fn pass_on_report(&self, id: &str, number: u64) -> Result<(), Refusal> {
@@ -74,14 +103,14 @@ impl Watcher {
 
     /// Decides on the board as it is now, and says whether to merge.
     fn act(&self, tx: &Tx, id: &str, pull: &Pull, look: &Look) -> Result<bool, Refusal> {
-        let (card, care) = (tx.card(id)?, tx.care::<Care>(id)?);
+        let (card, care) = (note_checks(tx, id, pull, &look.checks)?, tx.care::<Care>(id)?);
         let lease = tx.lease_of(id)?.filter(|_| card.question.is_none() && care.wanted.is_none());
         let Some(lease) = lease else { return Ok(false) };
         let crew = Crew::of(tx, &lease, &pull.head)?;
         if !crew.builder_is_busy {
             reply_if_owed(tx, &card, &care)?;
         }
-        let facts = look.facts(&card, pull, &lease, &crew, tx.now);
+        let facts = look.facts(&card, pull, lease.terms.until, &crew, tx.now);
         let (step, round) = Care::keep(tx, id, |care| {
             (care.memory.decide(&facts, &self.policy()), care.memory.rounds())
         })?;
@@ -177,7 +206,13 @@ impl Watcher {
                 return Ok((card, Some(gone)));
             };
             let crew = Crew::of(tx, &lease, &pull.head)?;
-            let hold = aftercare::reason_to_hold(&look.facts(&card, pull, &lease, &crew, tx.now));
+            let hold = aftercare::reason_to_hold(&look.facts(
+                &card,
+                pull,
+                lease.terms.until,
+                &crew,
+                tx.now,
+            ));
             let objection = hold
                 .map(|reason| Standing::Held { reason })
                 .or(crew.builder_is_busy.then_some(gone));
@@ -201,6 +236,23 @@ impl Watcher {
     }
 }
 
+/// Returns the card, with the checks that it should show.
+fn note_checks(tx: &Tx, id: &str, pull: &Pull, checks: &Checks) -> Result<Card, Refusal> {
+    let mut card = tx.card(id)?;
+    let brief =
+        |check: &Check| Check { summary: text::one_line(&check.summary, 200), ..check.clone() };
+    let runs: Vec<_> = checks.runs.iter().take(SHOWN_CHECKS).map(brief).collect();
+    if let Some(record) = card
+        .pull_request
+        .as_mut()
+        .filter(|record| record.head == pull.head && record.checks != runs)
+    {
+        record.checks = runs;
+        tx.save_card(&card)?;
+    }
+    Ok(card)
+}
+
 async fn read_labels(forge: &dyn Forge, number: u64) -> Result<Vec<String>, String> {
     forge.labels(number).await.map_err(|error| error.message)
 }
@@ -210,7 +262,7 @@ impl Look {
         &'a self,
         card: &'a Card,
         pull: &'a Pull,
-        lease: &Session,
+        until: Option<Until>,
         crew: &Crew,
         now: u64,
     ) -> Facts<'a> {
@@ -220,7 +272,7 @@ impl Look {
             checks: &self.checks,
             remarks: &self.remarks,
             labels: self.labels.as_deref().map_err(String::as_str),
-            until: lease.terms.until,
+            until,
             builder_is_busy: crew.builder_is_busy,
             reviewer_is_busy: crew.reviewer_is_busy,
             now,
@@ -228,6 +280,7 @@ impl Look {
     }
 }
 
+#[derive(Default)]
 struct Crew {
     builder_is_busy: bool,
     reviewer_is_busy: bool,
@@ -236,7 +289,7 @@ struct Crew {
 impl Crew {
     /// Also dismisses the reviewers that have finished, or whose commit is no longer the head.
     fn of(tx: &Tx, lease: &Session, head: &str) -> Result<Self, Refusal> {
-        let mut crew = Self { builder_is_busy: false, reviewer_is_busy: false };
+        let mut crew = Self::default();
         for session in tx.sessions_of_lease(&lease.id)?.into_iter().filter(|session| session.live) {
             let has_mail = tx
                 .unhandled(&session.id, 0, u32::MAX)?
@@ -252,7 +305,9 @@ impl Crew {
                 || matches!(session.status, Status::Failed(_) | Status::Stuck { .. })
                 || session.reviews.as_deref() != Some(head)
             {
-                if !has_mail {
+                if session.status == Status::Queued {
+                    tx.save_session(&Session { live: false, status: Status::Ended, ..session })?;
+                } else if !has_mail {
                     tx.push(&session.card, Some(&session.id), &Push::Stop {})?;
                 }
             } else {

@@ -23,6 +23,8 @@ pub struct Care {
     pub comments: Vec<String>,
     /// People's comments woke the builder, and its chat lines after this one are the reply.
     pub reply_after: Option<i64>,
+    /// The news for which a pod was last launched.
+    pub revived_for: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -164,6 +164,9 @@ impl Watcher {
         }
         Ok(match self.track(&card).await? {
             Tracked::Open(pull) if cared_for => Some(self.care_for(&card, &pull).await?),
+            Tracked::Open(pull) if self.board.0.settings.launches => {
+                self.revive_if_needed(&card, &pull).await.map(|()| Some(self.rules.poll * 10))?
+            }
             Tracked::Open(_) | Tracked::OnItsWay => Some(self.rules.poll * 10),
             Tracked::Settled => None,
         })

@@ -153,8 +153,17 @@ fn record(
     let PullRequest { mut guide, review, .. } = old.unwrap_or_default();
     guide.iter_mut().for_each(|guide| guide.stale = guide.head != head);
     let standing = Standing::default();
-    card.pull_request =
-        Some(PullRequest { number, url: url.clone(), title, body, head, guide, review, standing });
+    card.pull_request = Some(PullRequest {
+        number,
+        url: url.clone(),
+        title,
+        body,
+        head,
+        guide,
+        review,
+        standing,
+        checks: Vec::new(),
+    });
     if crate::rules::card::check_unfinished(&card).is_ok() {
         (card.status, card.question) = (Some(CardStatus::ReviewPr), None);
     }

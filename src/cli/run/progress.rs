@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use crate::protocol::api::Entry;
 use crate::protocol::{Event, Role, Status};
+use crate::rules::attention::stage;
 use crate::rules::text;
 
 const SPINNER: [char; 8] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧'];
@@ -132,14 +133,5 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.write("");
-    }
-}
-
-fn stage(role: Role) -> &'static str {
-    match role {
-        Role::Planner => "planning",
-        Role::Builder | Role::Pack => "building",
-        Role::Review => "reviewing",
-        Role::Chat | Role::Adhoc | Role::Shell => "chatting",
     }
 }

@@ -44,7 +44,7 @@ impl Session {
 
     pub fn report_usage(&self) {
         let cost_usd = self.progress.get().cost_usd;
-        self.outbox.send(Event::Usage { cost_usd });
+        self.outbox.send(Event::Usage { cost_usd, tokens: None, limits: Vec::new() });
     }
 
     pub fn report_usage_if_any(&self) {

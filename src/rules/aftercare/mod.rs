@@ -110,6 +110,14 @@ impl Memory {
         self.rounds
     }
 
+    /// Names the troubles with our own head that the builder has not been told of, if there are any.
+    pub fn news(&self, facts: &Facts) -> Option<String> {
+        let ids = self.troubles(facts).into_iter().map(|trouble| trouble.id());
+        let untold: Vec<_> = ids.filter(|id| !self.told.contains(id)).collect();
+        (facts.pull.head == self.head && !untold.is_empty())
+            .then(|| format!("{} {untold:?}", self.head))
+    }
+
     pub fn decide(&mut self, facts: &Facts, policy: &Policy) -> Step {
         let age = facts.now.saturating_sub(self.pushed_at);
         if facts.builder_is_busy {

@@ -1,6 +1,6 @@
 -- A `doc` column is the JSON of a typed struct. The other columns are what queries need.
 
-CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
 CREATE TABLE projects (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, doc TEXT) STRICT;
 
@@ -10,9 +10,12 @@ CREATE TABLE cards (
     project TEXT NOT NULL,
     slug TEXT NOT NULL,
     parent TEXT REFERENCES cards (id),
+    -- Above every other card's whenever anything about this one changes.
+    version INTEGER NOT NULL DEFAULT 0,
     doc TEXT NOT NULL,
     UNIQUE (project, slug)
 ) STRICT;
+CREATE INDEX cards_by_version ON cards (version);
 CREATE INDEX cards_by_parent ON cards (parent);
 
 CREATE TABLE chat (
@@ -49,6 +52,7 @@ CREATE TABLE sessions (
 ) STRICT;
 CREATE INDEX sessions_by_card ON sessions (card);
 CREATE INDEX sessions_by_lease ON sessions (lease);
+CREATE INDEX live_sessions ON sessions (number) WHERE live;
 CREATE UNIQUE INDEX one_live_lease ON sessions (card) WHERE live AND id = lease;
 
 -- A push with no session is a message that waits for the card's next one.
@@ -61,6 +65,7 @@ CREATE TABLE pushes (
     doc TEXT NOT NULL
 ) STRICT;
 CREATE INDEX pushes_by_card ON pushes (card, id);
+CREATE INDEX pushes_queued ON pushes (card, id) WHERE is_message AND NOT handled;
 CREATE INDEX pushes_to_send ON pushes (session, id) WHERE NOT handled;
 
 CREATE TABLE streams (

@@ -1,0 +1,69 @@
+//! What a card is at, in a few words, and whether it is waiting for a person.
+
+use super::{outcome, text};
+use crate::protocol::api::SessionView;
+use crate::protocol::{AgentMode, Card, CardStatus, Role, Standing, Status};
+
+pub fn needs_you(card: &Card, sessions: &[SessionView]) -> Option<String> {
+    super::card::check_unfinished(card).ok()?;
+    let worker = workers(sessions).next_back();
+    let resting = outcome::at_rest(sessions);
+    let standing = card.pull_request.as_ref().map(|pull| &pull.standing).filter(|_| resting);
+    let planned = card.status == Some(CardStatus::Open) && card.has_plan();
+    let need = match (&card.question, worker.map(|worker| (worker.role, &worker.status)), standing)
+    {
+        (Some(question), ..) => format!("Asks: {question}"),
+        (_, Some((_, Status::Failed(failure))), _) => {
+            format!("Failed at {}: {failure}", failure.stage)
+        }
+        (_, Some((_, Status::Stuck { .. })), _) => "Stuck on a dialog".to_owned(),
+        (.., Some(Standing::Green)) => "Ready to merge".to_owned(),
+        (.., Some(Standing::Held { reason })) => format!("Yours to merge: {reason}"),
+        (.., Some(Standing::Failed { failure, .. })) => {
+            format!("Failed at {}: {failure}", failure.stage)
+        }
+        (_, Some((Role::Planner, _)), None) if resting && planned => {
+            "The plan is ready to build".to_owned()
+        }
+        (_, Some((role, Status::Idle)), _)
+            if resting && (role != Role::Planner || card.agent_mode != Some(AgentMode::Auto)) =>
+        {
+            "Waiting for your next message".to_owned()
+        }
+        _ => return None,
+    };
+    Some(text::one_line(&need, 160))
+}
+
+pub fn doing(card: &Card, sessions: &[SessionView]) -> Option<String> {
+    let live = || sessions.iter().rev().filter(|session| session.live);
+    let busy = live().find_map(|session| match &session.status {
+        Status::Queued => Some("queued".to_owned()),
+        Status::Starting | Status::Interrupted => Some("starting".to_owned()),
+        Status::Working { role } => Some(stage(*role).to_owned()),
+        Status::WaitingForLimit { .. } => Some("waiting for a usage limit".to_owned()),
+        _ => None,
+    });
+    let watching = || match &card.pull_request.as_ref()?.standing {
+        Standing::Waiting { on } => Some(text::one_line(&format!("waiting for {on}"), 80)),
+        _ => None,
+    };
+    live().next()?;
+    busy.or_else(watching).or(Some("at rest".to_owned()))
+}
+
+pub fn stage(role: Role) -> &'static str {
+    match role {
+        Role::Planner => "planning",
+        Role::Builder | Role::Pack => "building",
+        Role::Review => "reviewing",
+        Role::Chat | Role::Adhoc | Role::Shell => "chatting",
+    }
+}
+
+/// The sessions that move the card: no reviewer, and none of a person's own terminals.
+pub fn workers(sessions: &[SessionView]) -> impl DoubleEndedIterator<Item = &SessionView> {
+    sessions
+        .iter()
+        .filter(|session| !matches!(session.role, Role::Review | Role::Adhoc | Role::Shell))
+}
