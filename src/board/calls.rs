@@ -30,12 +30,17 @@ impl Board {
         if payload["sessionId"] != caller {
             return Err(Refusal::forbidden("`sessionId` is not the session of this token"));
         }
-        self.write(|tx| {
+        let result = self.write(|tx| {
             let mut session = Session { last_seen: tx.now, ..tx.live_session(caller)? };
             let reply = self.dispatch(tx, &mut session, method, payload)?;
             tx.save_session(&session)?;
             Ok(reply)
-        })
+        });
+        if let Some(method) = protocol::calls::METHODS.iter().find(|known| **known == method) {
+            let code = result.as_ref().map_or_else(|refusal| refusal.code, |_| 200);
+            *super::lock(&self.0.calls).entry((method, code)).or_default() += 1;
+        }
+        result
     }
 
     fn dispatch(

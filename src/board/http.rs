@@ -44,6 +44,7 @@ impl Board {
             .route("/api/{name}", post(request))
             .route(&format!("{}/{{id}}", files::ATTACHMENT), get(attachment))
             .merge(uploads)
+            .merge(super::operations::routes())
             .fallback(async |_: Person| Refusal::not_found("there is no such route"))
             .method_not_allowed_fallback(async |_: Person| StatusCode::METHOD_NOT_ALLOWED)
             .with_state(self.clone())
@@ -64,7 +65,7 @@ fn bearer(parts: &Parts) -> &str {
 }
 
 /// Someone with the project token.
-struct Person;
+pub(super) struct Person;
 
 impl FromRequestParts<Board> for Person {
     type Rejection = Refusal;

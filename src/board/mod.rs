@@ -6,8 +6,10 @@ mod cards;
 mod diffs;
 mod files;
 mod http;
+mod launcher;
 mod leases;
 mod mail;
+mod operations;
 mod sockets;
 mod store;
 mod tokens;
@@ -15,7 +17,8 @@ mod tools;
 mod views;
 mod watcher;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -24,6 +27,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::process;
 use crate::protocol::{Refusal, Secret, Timestamp};
+pub use launcher::Launcher;
 use store::{Store, Tx};
 use tokens::Signer;
 pub use watcher::{ForgeAddress, Rules, Watcher};
@@ -61,6 +65,8 @@ struct Inner {
     to_tend: Mutex<BTreeSet<String>>,
     tend: Notify,
     launch: Notify,
+    /// How many calls have had each method and result.
+    calls: Mutex<BTreeMap<(&'static str, u16), u64>>,
     diffs: OnceLock<mpsc::Sender<diffs::Wish>>,
     /// Opens this process's board alone, so that a link with it is safe to print.
     page_token: Secret,
@@ -90,6 +96,7 @@ impl Board {
             to_tend: Mutex::default(),
             tend: Notify::new(),
             launch: Notify::new(),
+            calls: Mutex::default(),
             diffs: OnceLock::new(),
             page_token: Secret::new(process::unique()),
             settings,
@@ -109,6 +116,26 @@ impl Board {
     /// A link to the page, or to one card on it, that is good for as long as this process lives.
     pub fn page_link(&self, card: &str) -> Option<String> {
         Some(format!("{}/#token={}&card={card}", self.0.url.get()?, self.0.page_token.expose()))
+    }
+
+    /// Listens where the last board did if any port will do, so that its pods find this one.
+    pub async fn listen_again(&self, address: SocketAddr) -> Result<String, Refusal> {
+        let name = format!("address of {}", self.0.settings.project);
+        let last =
+            self.read(|tx| tx.setting(&name))?.and_then(|url| url.rsplit(':').next()?.parse().ok());
+        let again = match last.filter(|_| address.port() == 0) {
+            Some(port) => self.listen(SocketAddr::new(address.ip(), port)).await.ok(),
+            None => None,
+        };
+        let url = match again {
+            Some(url) => url,
+            None => self.listen(address).await.map_err(|error| {
+                Refusal::conflict(format!(
+                    "cannot listen on {address}: {error}; choose another address with --listen"
+                ))
+            })?,
+        };
+        self.write(|tx| tx.save_setting(&name, &url)).map(|()| url)
     }
 
     /// Parks the pods that have been silent for `patience`, and those whose runner has died.

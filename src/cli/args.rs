@@ -100,6 +100,9 @@ pub struct Agent {
     /// A shell command to run as the agent, once for each turn
     #[arg(long = "agent-command", value_name = "CMD")]
     pub command: Option<String>,
+    /// One of the named agents in conveyor.toml
+    #[arg(long = "agent-name", value_name = "NAME")]
+    pub name: Option<String>,
     /// The model for the agent to use
     #[arg(long)]
     pub model: Option<String>,
@@ -145,13 +148,19 @@ pub enum Card {
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
-    /// Claim a card on a served board, and print the environment for its pod
+    /// Take back a queued message, by the id that `card show` gives
+    Withdraw { card: String, message: String },
+    /// End the turn that is running
+    Interrupt { card: String },
+    /// Launch a card's pod on a served board
     Start { card: String },
+    /// End a card's pod, with its work saved
+    Stop { card: String },
     /// Let a planned card be built
     Build { card: String },
     /// Say that a card is done
     Complete { card: String },
-    /// Stop a card. Its work is kept
+    /// Give a card up. Its work is kept
     Cancel { card: String },
 }
 
@@ -178,9 +187,22 @@ pub struct Serve {
     /// The repository that pods clone [default: this checkout's remote]
     #[arg(long, value_name = "URL")]
     pub repo: Option<String>,
-    /// Who starts pods. With none, you do, from what `card start` prints
-    #[arg(long, value_parser = ["none"])]
-    pub launcher: String,
+    /// Who starts pods
+    #[arg(long, value_enum, default_value_t = Launcher::Local)]
+    pub launcher: Launcher,
+    /// How many pods may be at work at once. The rest wait in a queue
+    #[arg(long, value_name = "N", default_value = "4")]
+    pub max_pods: std::num::NonZeroUsize,
+    #[command(flatten)]
+    pub agent: Agent,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Launcher {
+    /// The board does, as processes on this machine
+    Local,
+    /// You do, from what `card start` prints
+    None,
 }
 
 fn card_mode(text: &str) -> Result<AgentMode, String> {

@@ -8,10 +8,8 @@ use serde_json::json;
 use super::client::Client;
 use super::settings::Settings;
 use super::{Error, args, inside, print};
-use crate::protocol::api::{
-    Build, Cancel, CardView, Claim, Complete, ListCards, ListTags, NewCard, Say, SetTag, ShowCard,
-};
-use crate::protocol::{Card, CardStatus, Place, Tag, vars};
+use crate::protocol::api::*;
+use crate::protocol::{Card, CardStatus, Place, Tag};
 use crate::rules::text;
 use crate::workspace::Site;
 
@@ -74,7 +72,20 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
             );
             return Ok(0);
         }
-        args::Card::Start { card } => return start(&board, card, json).await,
+        args::Card::Start { card } => match board.ask(Start { card }).await? {
+            Started { view, lease: None } => view,
+            Started { view, lease: Some(lease) } => {
+                print_lease(&view, lease.variables(&board.url().await?), json);
+                return Ok(0);
+            }
+        },
+        args::Card::Stop { card } => board.for_card(&card, &settings)?.ask(Stop { card }).await?,
+        args::Card::Interrupt { card } => {
+            board.for_card(&card, &settings)?.ask(Interrupt { card }).await?
+        }
+        args::Card::Withdraw { card, message } => {
+            board.for_card(&card, &settings)?.ask(Withdraw { card, message }).await?
+        }
         args::Card::Say { card, text } => {
             let text = if text == "-" { inside::read_stdin()? } else { text };
             board.for_card(&card, &settings)?.ask(Say { card, text }).await?
@@ -94,34 +105,23 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
     print::line(row(&view.card));
     let waits = matches!(view.card.status, Some(CardStatus::Open | CardStatus::ReviewPr));
     if waits && !view.sessions.iter().any(|session| session.live) {
+        let how = if settings.board.is_some() { "card start" } else { "run --card" };
         print::note(format!(
-            "Nothing is running it. To start: conveyor-agent run --card {}",
+            "Nothing is running it. To start: conveyor-agent {how} {}",
             view.card.slug
         ));
     }
     Ok(0)
 }
 
-async fn start(board: &Client, card: String, json: bool) -> Result<u8, Error> {
-    if matches!(board, Client::Embedded(_)) {
-        return Err(format!("the embedded board starts no pods; use `run --card {card}`").into());
+/// For a board that launches nothing: what its pod is to be started with.
+fn print_lease(view: &CardView, variables: [(&str, String); 5], json: bool) {
+    if !json {
+        return variables.iter().for_each(|(name, value)| print::line(format!("{name}={value}")));
     }
-    let lease = board.ask(Claim { card, place: "in a pod".to_owned(), ..Claim::default() }).await?;
-    let pod = [
-        (vars::API_URL, board.url().await?),
-        (vars::TASK_ID, lease.card.id.clone()),
-        (vars::SESSION_ID, lease.session_id),
-        (vars::TASK_TOKEN, lease.token.expose().to_owned()),
-        (vars::MODE, lease.mode.to_string()),
-    ];
-    if json {
-        let mut card = crate::protocol::encode(&lease.card);
-        card["env"] = pod.into_iter().map(|(name, value)| (name, json!(value))).collect();
-        print::json(&card);
-    } else {
-        pod.iter().for_each(|(name, value)| print::line(format!("{name}={value}")));
-    }
-    Ok(0)
+    let mut card = crate::protocol::encode(view);
+    card["env"] = variables.into_iter().map(|(name, value)| (name, json!(value))).collect();
+    print::json(&card);
 }
 
 fn row(card: &Card) -> String {
@@ -135,6 +135,7 @@ fn page(view: &CardView) -> String {
     let list = |names: &[String]| Some(names.join(", ")).filter(|joined| !joined.is_empty());
     let facts = [
         ("slug", Some(card.slug.clone())),
+        ("needs you", view.needs_you.clone()),
         ("mode", card.agent_mode.map(|mode| mode.to_string())),
         ("branch", card.branch.clone()),
         ("base", card.base_branch.clone()),
@@ -149,6 +150,17 @@ fn page(view: &CardView) -> String {
         ("tags", list(&card.tags)),
         ("labels", list(&card.labels)),
         ("cost", view.cost_usd.map(|cost| format!("${cost:.2}"))),
+        (
+            "ports",
+            list(
+                &view
+                    .sessions
+                    .iter()
+                    .flat_map(|session| &session.ports)
+                    .map(|port| port.url.clone())
+                    .collect::<Vec<_>>(),
+            ),
+        ),
         ("files", list(&view.attachments.iter().map(|file| file.name.clone()).collect::<Vec<_>>())),
     ];
     let mut page = row(card) + "\n";
@@ -161,6 +173,11 @@ fn page(view: &CardView) -> String {
         );
     };
     section("Question", card.question.clone());
+    let queued = view
+        .queue
+        .iter()
+        .map(|message| format!("{}  {}", message.id, text::one_line(&message.text, 100)));
+    section("Queued messages", Some(queued.collect::<Vec<_>>().join("\n")));
     section("Description", Some(card.description.clone()));
     section("Plan", card.plan.clone());
     let number =

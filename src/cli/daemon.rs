@@ -12,7 +12,8 @@ pub async fn run(env: &Env) -> Result<u8, Error> {
     let settings = Settings::read(env)?;
     let scratch = settings.scratch()?;
     let config = configure(&settings, scratch.path())?;
-    let secrets = log::start(settings.log, format!(" session={}", config.session_id));
+    let secrets =
+        log::start(&settings, &[("card", &config.task_id), ("session", &config.session_id)]);
     let ours = [vars::TASK_TOKEN, vars::PROJECT_TOKEN];
     for name in [&ours[..], vars::FORGE_TOKENS, vars::MODEL_TOKENS].concat() {
         secrets.borrow_mut().add(env.get(name).unwrap_or_default().trim());

@@ -1,20 +1,27 @@
 //! `serve`: the board on its own, for pods and people elsewhere.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::forge::Access;
 use super::settings::Settings;
 use super::{Error, args, log, print};
-use crate::board::{self, Board};
-use crate::process::StopSignals;
+use crate::board::{self, Board, Launcher};
+use crate::process::{self, Context, StopSignals};
 use crate::protocol::{Place, Secret, vars};
 use crate::rules::text;
-use crate::workspace::{self, Checkout, Site};
+use crate::workspace::{self, Checkout, Sandbox, Site};
 use crate::{disk, git::Head};
 
 pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8, Error> {
     let mut signals = StopSignals::catch()?;
-    log::start(settings.log, String::new());
+    let (settings, launches) =
+        (settings.with_flags(&args.agent), args.launcher == args::Launcher::Local);
+    let secrets = log::start(&settings, &[]);
+    if launches {
+        check_pods_can_run(&settings).await?;
+    }
     let scratch = settings.scratch()?;
     let here = settings.site(Place::Local, scratch.path());
     let repo_url = match args.repo {
@@ -38,26 +45,59 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
         project_token: settings.project_token.clone(),
         git_token: access.token.clone().or_else(given),
         durable: true,
-        launches: false,
+        launches,
     })?;
     let watcher = access.watcher(&board, &survey, &settings, &site).await?;
-    let url = board.listen(args.listen).await.map_err(|error| {
-        format!("cannot listen on {}: {error}; choose another address with --listen", args.listen)
-    })?;
+    let url = board.listen_again(args.listen).await?;
+    let tokens = vars::FORGE_TOKENS.iter().filter_map(|name| settings.env.get(name));
+    tokens
+        .chain([board.project_token().expose()])
+        .for_each(|token| secrets.borrow_mut().add(token));
     let made = settings.project_token.is_none().then(|| board.project_token().expose());
     if json {
         print::json(&json!({ "url": url, "token": made }));
     } else {
         print::line(format!("{}={url}", vars::API_URL));
         made.iter().for_each(|token| print::line(format!("{}={token}", vars::PROJECT_TOKEN)));
+        print::note(format!(
+            "The page: {url}/{}",
+            made.map(|token| format!("#token={token}")).unwrap_or_default()
+        ));
     }
+    let launcher = Launcher {
+        board: board.clone(),
+        mirror: &checkout,
+        program: std::env::current_exe()?,
+        env: settings.env.clone(),
+        slots: args.max_pods.get(),
+    };
     tokio::select! {
+        never = launcher.run(), if launches => match never {},
         () = board.janitor(settings.janitor_timeout) => {}
         never = board.show_diffs_from(&checkout, &survey.default) => match never {},
         never = watcher.run(true) => match never {},
         _ = signals.next() => {}
     }
-    // Only the board's own git is left to stop.
-    crate::process::stop_descendants(std::time::Duration::from_secs(2)).await;
+    // Pods outlive the board. Without any, all that is left is its own git.
+    if !launches {
+        process::stop_descendants(Duration::from_secs(2)).await;
+    }
     Ok(0)
+}
+
+/// A board without its agent still shows cards, so only a missing sandbox stops it.
+async fn check_pods_can_run(settings: &Settings) -> Result<(), Error> {
+    if settings.sandbox == Sandbox::Kernel && !process::can_confine() {
+        return Err(
+            "this kernel can't confine agents (that needs Landlock, on Linux 6.2 or later); \
+                    to give them all of your rights, pass --no-sandbox"
+                .into(),
+        );
+    }
+    let context =
+        Context { dir: settings.workspace.clone(), env: settings.env.clone(), confinement: None };
+    if let Err(problem) = settings.harness()?.check(&context).await {
+        tracing::warn!("pods will fail: {problem}");
+    }
+    Ok(())
 }

@@ -40,6 +40,7 @@ pub struct Settings {
     pub poll_interval: Duration,
     pub ci_timeout: Duration,
     pub log: tracing::Level,
+    pub json_log: bool,
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -55,6 +56,14 @@ fn sandbox(text: &str) -> Result<Sandbox, &'static str> {
         "container" => Ok(Sandbox::Container),
         "off" => Ok(Sandbox::Off),
         _ => Err("use container or off, or leave it unset"),
+    }
+}
+
+fn is_json(format: &str) -> Result<bool, &'static str> {
+    match &*format.to_lowercase() {
+        "json" => Ok(true),
+        "text" => Ok(false),
+        _ => Err("use text or json"),
     }
 }
 
@@ -124,6 +133,7 @@ impl Settings {
             janitor_timeout: reader.seconds(vars::JANITOR_TIMEOUT, 15 * 60),
             poll_interval: reader.seconds(vars::POLL_INTERVAL, 3),
             ci_timeout: reader.seconds(vars::CI_TIMEOUT, 60),
+            json_log: reader.parse(vars::LOG_FORMAT, is_json).unwrap_or(false),
             log: reader.word(vars::LOG).unwrap_or(tracing::Level::INFO),
         };
         if reader.problems.is_empty() {
@@ -144,6 +154,7 @@ impl Settings {
         for (name, value) in [
             (vars::AGENT, &kind),
             (vars::AGENT_COMMAND, &flags.command),
+            (vars::AGENT_NAME, &flags.name),
             (vars::MODEL, &flags.model),
         ] {
             if let Some(value) = value {

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::rules::text::file_name;
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {}: {source}{}", path.display(), hint(source))]
 pub struct Error {
@@ -28,6 +30,21 @@ fn hint(error: &io::Error) -> &'static str {
 /// For `map_err`: names the path in an I/O error.
 pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Error + '_ {
     |source| Error { path: path.to_owned(), source }
+}
+
+/// Where a session keeps its outbox, its progress and its agent's files.
+pub fn session_dir(state_dir: &Path, session: &str) -> PathBuf {
+    state_dir.join("sessions").join(file_name(session))
+}
+
+/// The log of a card's pods.
+pub fn log_file(state_dir: &Path, card: &str) -> PathBuf {
+    state_dir.join("logs").join(file_name(card) + ".log")
+}
+
+pub fn append(path: &Path) -> Result<fs::File, Error> {
+    private_dir(path.parent().unwrap_or(path))?;
+    fs::File::options().create(true).append(true).mode(0o600).open(path).map_err(at(path))
 }
 
 pub fn private_dir(path: &Path) -> Result<(), Error> {

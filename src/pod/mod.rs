@@ -27,7 +27,6 @@ use crate::harness::Harness;
 use crate::process::Env;
 use crate::protocol::{AgentMode, RunnerMode, Secret};
 use crate::rules::lifecycle::Timeouts;
-use crate::rules::text;
 use crate::workspace::Site;
 pub use children::{ChildSessionSource, Host, Supervisor};
 pub use runner::run;
@@ -81,11 +80,6 @@ impl Config {
     }
 
     fn session_dir(&self) -> PathBuf {
-        session_dir(&self.site.state_dir, &self.session_id)
+        crate::disk::session_dir(&self.site.state_dir, &self.session_id)
     }
-}
-
-/// Where a session keeps its outbox, its progress and its agent's files.
-pub fn session_dir(state_dir: &std::path::Path, session_id: &str) -> PathBuf {
-    state_dir.join("sessions").join(text::file_name(session_id))
 }

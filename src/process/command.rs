@@ -133,7 +133,7 @@ impl Command {
         // SAFETY: `enter` makes system calls and nothing else, which is allowed after a fork.
         let child = unsafe { self.inner.env(vars::TREE, &marker).pre_exec(enter) }.spawn()?;
         let leader = child.id() as i32;
-        Ok(Child { exit: reaper::register(leader), tree: Tree { leader, marker } })
+        Ok(Child { exit: reaper::register(leader), tree: Tree { leader, marker }, outlives: false })
     }
 
     /// Runs to the end, keeping all of standard output.
@@ -215,12 +215,19 @@ impl Drain {
 pub struct Child {
     exit: watch::Receiver<Option<ExitStatus>>,
     pub tree: Tree,
+    outlives: bool,
 }
 
 impl Child {
     pub async fn wait(&mut self) -> ExitStatus {
         let status = self.exit.wait_for(Option::is_some).await.ok().and_then(|status| *status);
         status.unwrap_or_else(|| ExitStatus::from_raw(libc::SIGKILL))
+    }
+
+    /// Lets it run on when this is dropped, and when this process ends.
+    pub fn outliving(mut self) -> Self {
+        self.outlives = true;
+        self
     }
 
     pub fn pid(&self) -> i32 {
@@ -246,7 +253,7 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if self.exit.borrow().is_none() {
+        if self.exit.borrow().is_none() && !self.outlives {
             let tree = self.tree.clone();
             tokio::task::spawn_local(async move { tree.stop(GRACE).await });
         }

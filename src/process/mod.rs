@@ -12,7 +12,7 @@ pub use command::{Child, Command, Context, Env, Output, RunError};
 pub use confine::{Confinement, Paths, can_confine};
 pub use reaper::{adopt_orphans, own_marker};
 pub use signals::StopSignals;
-pub use table::{is_alive, this_process};
+pub use table::{ended, identify, is_alive, this_process};
 pub use tree::{Tree, stop_descendants, stop_leftovers};
 
 #[cfg(not(target_os = "linux"))]

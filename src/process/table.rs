@@ -57,8 +57,23 @@ fn realm() -> Option<String> {
 }
 
 pub fn this_process() -> Option<ProcessId> {
-    let Row { pid, started, .. } = row(std::process::id() as i32)?;
-    Some(ProcessId { realm: realm()?, pid, started })
+    identify(std::process::id() as i32)
+}
+
+pub fn identify(pid: i32) -> Option<ProcessId> {
+    Some(ProcessId { realm: realm()?, pid, started: row(pid)?.started })
+}
+
+/// Completes once a process that is not our child has ended.
+pub async fn ended(process: &ProcessId) {
+    let open = |pid| rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::NONBLOCK).ok();
+    // Checked after opening, so that the descriptor is known to be of this process and no later one.
+    let fd = rustix::process::Pid::from_raw(process.pid).and_then(open);
+    let Some(fd) = fd.filter(|_| is_alive(process) == Some(true)) else { return };
+    // SAFETY: `fd` is owned and is never replaced.
+    if let Ok(fd) = unsafe { tokio::io::unix::AsyncFd::register(fd) } {
+        let _ = fd.readable().await;
+    }
 }
 
 /// `None` for a process on another machine or in another container, which can't be seen from here.

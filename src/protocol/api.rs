@@ -131,6 +131,13 @@ pub struct Lease {
     pub cursor: i64,
 }
 
+impl Lease {
+    /// The environment of its pod, for a board at `url`.
+    pub fn variables(&self, url: &str) -> [(&'static str, String); 5] {
+        super::vars::of_pod(url, &self.card.id, &self.session_id, &self.token, self.mode)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CardView {

@@ -55,3 +55,21 @@ pub const FORGE_TOKENS: &[&str] =
     &["GH_TOKEN", "GITHUB_TOKEN", "GITEA_TOKEN", "GH_ENTERPRISE_TOKEN"];
 pub const MODEL_TOKENS: &[&str] =
     &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
+
+/// What binds a daemon to its session.
+pub fn of_pod(
+    url: &str,
+    card: &str,
+    session: &str,
+    token: &super::Secret,
+    mode: super::RunnerMode,
+) -> [(&'static str, String); 5] {
+    let values = [
+        (API_URL, url),
+        (TASK_ID, card),
+        (SESSION_ID, session),
+        (TASK_TOKEN, token.expose()),
+        (MODE, mode.as_str()),
+    ];
+    values.map(|(name, value)| (name, value.to_owned()))
+}

@@ -52,6 +52,13 @@ pub fn doing(card: &Card, sessions: &[SessionView]) -> Option<String> {
     busy.or_else(watching).or(Some("at rest".to_owned()))
 }
 
+/// A pod whose work is handed over, or has failed, runs no agent and so makes room for another.
+pub fn holds_slot(sessions: &[SessionView]) -> bool {
+    let last = workers(sessions).next_back().map(|worker| &worker.status);
+    !(outcome::at_rest(sessions)
+        && matches!(last, Some(Status::Dormant | Status::Failed(_) | Status::Ended)))
+}
+
 pub fn stage(role: Role) -> &'static str {
     match role {
         Role::Planner => "planning",

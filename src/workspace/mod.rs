@@ -9,6 +9,7 @@ mod file_modes;
 mod gates;
 mod leave;
 mod lock;
+mod mirror;
 mod passed;
 mod project;
 mod publish;

@@ -106,6 +106,11 @@ impl Tx<'_> {
         self.all(query, [self.project], doc)
     }
 
+    pub fn total_cost(&self) -> Result<f64, Refusal> {
+        let query = "SELECT total(sessions.doc ->> 'cost_usd') FROM sessions JOIN cards ON cards.id = card WHERE project = ?1";
+        Ok(self.first(query, [self.project], |row| row.get(0))?.unwrap_or(0.0))
+    }
+
     pub fn save_session(&self, session: &Session) -> Result<(), Refusal> {
         let statement =
             "INSERT INTO sessions (id, card, lease, live, doc) VALUES (?1, ?2, ?3, ?4, ?5)

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::pod::Pod;
 use super::progress::Progress;
 use super::{Run, person};
+use crate::cli::client::Client;
 use crate::pod::Exit;
 use crate::process::StopSignals;
 use crate::protocol::api::{Follow, News, Say, SessionView};
@@ -55,7 +56,14 @@ pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSi
         ))
     };
     let watching = OptionFuture::from(run.watcher.as_ref().map(|watcher| watcher.run(false)));
+    let diffs = OptionFuture::from(match &run.board {
+        Client::Embedded(board) => {
+            Some(board.show_diffs_from(run.workspace.checkout(), &run.workspace.pin.base))
+        }
+        Client::Remote(_) => None,
+    });
     let outcome = tokio::select! {
+        Some(never) = diffs => match never {},
         Some(never) = watching => match never {},
         outcome = follower.follow(&mut pod) => outcome,
         signal = signals.next() => Outcome::Interrupted { signal },
@@ -107,11 +115,16 @@ impl Follower<'_> {
                 Outcome::Planned | Outcome::PrOpen | Outcome::Pushed | Outcome::Green
             )
         };
-        Some(
-            judged
-                .filter(certain)
-                .unwrap_or_else(|| failed(Stage::Pod, format!("the pod ended early ({status})"))),
-        )
+        Some(judged.filter(certain).unwrap_or_else(|| {
+            failed(
+                Stage::Pod,
+                if status.success() {
+                    "its pod was stopped".to_owned()
+                } else {
+                    format!("the pod ended early ({status})")
+                },
+            )
+        }))
     }
 
     async fn until_decided(&mut self) -> Outcome {

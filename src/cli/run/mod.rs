@@ -123,13 +123,13 @@ impl Run {
         give_back(&self.workspace, &facts.card, progress).await;
         for session in &sessions {
             let _ =
-                fs::remove_dir_all(crate::pod::session_dir(&self.settings.state_dir, &session.id));
+                fs::remove_dir_all(crate::disk::session_dir(&self.settings.state_dir, &session.id));
         }
         let cost_usd = SessionView::total_cost(&sessions);
         report::Facts { tip: self.workspace.tip().await, cost_usd, log: self.log_path(), ..facts }
     }
 
     fn log_path(&self) -> std::path::PathBuf {
-        self.settings.state_dir.join("logs").join(text::file_name(&self.lease.card.id) + ".log")
+        crate::disk::log_file(&self.settings.state_dir, &self.lease.card.id)
     }
 }

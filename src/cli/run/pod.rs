@@ -1,9 +1,7 @@
 //! The pod of a local run: this binary again, as the daemon.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -23,20 +21,17 @@ impl Pod {
     pub fn start(run: &Run) -> io::Result<Self> {
         let mut env = run.settings.env.clone();
         env.remove(&[vars::PROJECT_TOKEN, vars::AGENT_MODE]);
-        env.set(vars::API_URL, &run.board_url);
-        env.set(vars::TASK_ID, &run.lease.card.id);
-        env.set(vars::SESSION_ID, &run.lease.session_id);
-        env.set(vars::TASK_TOKEN, run.lease.token.expose());
-        env.set(vars::MODE, run.lease.mode.as_str());
+        run.lease
+            .variables(&run.board_url)
+            .into_iter()
+            .for_each(|(name, value)| env.set(name, value));
         env.set(vars::WORKSPACE, run.workspace.root());
         env.set(vars::STATE_DIR, &run.settings.state_dir);
         env.set(vars::PLACE, Place::Local.as_str());
         env.set(vars::PARENT, "run");
         env.set("TMPDIR", run.scratch.path());
 
-        let path = run.log_path();
-        crate::disk::private_dir(path.parent().unwrap_or(&path)).map_err(io::Error::other)?;
-        let log = File::options().create(true).append(true).mode(0o600).open(path)?;
+        let log = crate::disk::append(&run.log_path()).map_err(io::Error::other)?;
         let (ours, theirs) = UnixStream::pair()?;
         let context = Context { dir: run.workspace.root().to_owned(), env, confinement: None };
         let command = context.command(std::env::current_exe()?);

@@ -159,6 +159,11 @@ pub async fn claim(
         "Card {}: {} ({} from {})",
         lease.card.id, lease.card.title, pin.branch, pin.base
     ));
+    if let Client::Embedded(board) = &board
+        && let Some(link) = board.page_link(&lease.card.id)
+    {
+        progress.note(&format!("Watch and steer: {link}"));
+    }
     let workspace = Workspace::new(checkout, pin)?;
     let run = Run {
         args,

@@ -28,9 +28,12 @@ impl Served {
 
     /// On the address of an earlier one, it is that board restarted.
     pub fn listen(world: &World, address: &str) -> Self {
+        Self::with_args(world, &["--launcher", "none", "--listen", address])
+    }
+
+    pub fn with_args(world: &World, args: &[&str]) -> Self {
         world.set("CONVEYOR_PROJECT_TOKEN", PROJECT_TOKEN);
-        let mut serve =
-            world.command(&["serve", "--launcher", "none", "--json", "--listen", address]);
+        let mut serve = world.command(&[&["serve", "--json"], args].concat());
         let process = Process::start(
             serve.env("CONVEYOR_STATE_DIR", world.root.join("board")).env("BOARD", &world.root),
         );
