@@ -10,7 +10,7 @@ use crate::protocol::calls::{
     ReportBuilderSpawnFailure, ReportGitCredentialFailure, ReportReviewSpawnFailure, Sync, Synced,
     Token, Welcome,
 };
-use crate::protocol::{self, AgentMode, Event, Refusal, Role, Status, limits};
+use crate::protocol::{self, AgentMode, Card, CardStatus, Event, Refusal, Role, Status, limits};
 
 fn typed<C: Call>(
     payload: Value,
@@ -123,6 +123,10 @@ impl Board {
                 if hears_messages { budget } else { 0 },
             )?,
             answered: tools::is_answered(tx, session)?,
+            unfinished: tx
+                .sessions_of_card(&card.id)?
+                .iter()
+                .any(|other| other.owes_turn && other.lane() == session.lane()),
             repo_url: self.0.settings.repo_url.clone(),
             role: Some(session.role),
             stores_files: true,
@@ -133,8 +137,9 @@ impl Board {
 }
 
 fn sync(tx: &Tx, session: &mut Session, batch: Sync) -> Result<Synced, Refusal> {
+    let mut took_message = false;
     for push in &batch.handled {
-        tx.mark_handled(&session.id, push)?;
+        took_message |= tx.mark_handled(&session.id, push)?;
     }
     if batch.events.is_empty() && !batch.handled.is_empty() {
         // Whoever follows the card is waiting to see that nothing is left to take.
@@ -148,6 +153,7 @@ fn sync(tx: &Tx, session: &mut Session, batch: Sync) -> Result<Synced, Refusal> 
             apply(tx, session, event.event)?;
         }
     }
+    session.owes_turn |= took_message && !matches!(session.status, Status::Idle | Status::Dormant);
     if acked > before {
         tx.set_acked(&session.id, &batch.stream, acked)?;
     }
@@ -172,6 +178,12 @@ fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
             // Its log is kept once, with the session.
             return tx.announce(&session.card, author, &Event::Changed);
         }
+        Event::CompletionWithdrawn if std::mem::take(&mut session.completed_card) => {
+            tx.save_card(&Card {
+                status: Some(CardStatus::InProgress),
+                ..tx.card(&session.card)?
+            })?;
+        }
         Event::Ports { ports } => session.ports = ports.clone(),
         Event::Withdrawn { message_id } => {
             return mail::withdrawn(tx, &session.card, Some(&session.id), message_id);
@@ -193,7 +205,10 @@ fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
         Event::Checks(report) if session.is_main() => {
             return Care::update(tx, &session.card, |care| care.report = Some(report.clone()));
         }
-        Event::Checks(_) | Event::Activity { .. } | Event::Reply { .. } => {}
+        Event::CompletionWithdrawn
+        | Event::Checks(_)
+        | Event::Activity { .. }
+        | Event::Reply { .. } => {}
     }
     tx.announce(&session.card, author, &event)
 }
@@ -208,8 +223,13 @@ fn on_status(tx: &Tx, session: &mut Session, status: &Status) -> Result<(), Refu
     if !(had_failed && matches!(status, Status::Interrupted | Status::Ended)) {
         session.status = status.clone();
     }
+    if matches!(status, Status::Idle | Status::Dormant) && session.lane() == "build" {
+        tx.update_sessions(&session.card, |other| other.owes_turn = false)?;
+    }
+    session.owes_turn &= !matches!(status, Status::Idle | Status::Dormant);
     match status {
         Status::Failed(failure) => {
+            session.answered = false;
             let text = format!("The {} failed at {}: {failure}", session.role, failure.stage);
             tx.post(&session.card, leases::SYSTEM, &text)
         }

@@ -73,6 +73,8 @@ fn open(
         boot: None,
         asking: None,
         answered: false,
+        owes_turn: false,
+        completed_card: false,
         reviews: None,
         tokens: None,
         services: Vec::new(),

@@ -20,6 +20,8 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
     }
     let was_asked = card.question.take().is_some();
     leases::start_over(tx, &mut card)?;
+    // What was said before this can't be the answer to it.
+    tx.update_sessions(&card.id, |session| session.answered = false)?;
     tx.save_card(&card)?;
     let message =
         Push::Message { text: words.clone(), source: Some("user".to_owned()), pull: Vec::new() };

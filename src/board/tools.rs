@@ -12,6 +12,7 @@ use crate::protocol::{self, Card, CardStatus, Guide, PullRequest, Refusal, Revie
 use crate::rules::{self, rights, text};
 
 const LISTED_CARDS: u32 = 200;
+const NOTES_BYTES: usize = 16 * 1024;
 
 pub(super) fn call(
     board: &Board,
@@ -97,8 +98,15 @@ impl Action<'_> {
         }
         match tool {
             Tool::PostToChat(post) => {
-                self.session.answered |= self.session.role.writes();
-                self.post(&required("message", &post.message)?)?;
+                let message = required("message", &post.message)?;
+                self.post(&message)?;
+                if self.session.role.writes() {
+                    self.session.answered = true;
+                    self.tx.save_card(&Card {
+                        notes: Some(text::head(&message, NOTES_BYTES)),
+                        ..self.card
+                    })?;
+                }
             }
             Tool::AskUser(ask) => return self.ask(&required("question", &ask.question)?),
             Tool::UploadAttachment(upload) => return self.attach(&upload.path),
@@ -171,6 +179,9 @@ impl Action<'_> {
     }
 
     fn ask(&mut self, question: &str) -> Result<Value, Refusal> {
+        if self.session.terms.unattended && self.session.role == Role::Review {
+            return Err(Refusal::conflict("there is no one to ask; put your doubt in the review"));
+        }
         if self.session.terms.unattended {
             return self.block("There is no one to ask in this run.", question);
         }
@@ -189,7 +200,7 @@ impl Action<'_> {
 
     fn block(&mut self, reason: &str, question: &str) -> Result<Value, Refusal> {
         self.card.question = Some(text::head(question, 16 * 1024));
-        self.card.status = Some(CardStatus::Open);
+        (self.card.status, self.session.answered) = (Some(CardStatus::Open), false);
         self.tx.save_card(&self.card)?;
         self.post(&format!("Blocked. {reason}\n\n{question}"))?;
         Ok(json!({ "blocked": true, "next": "The card is back with a person. End your turn." }))
@@ -231,13 +242,14 @@ impl Action<'_> {
         }
     }
 
-    fn complete(&self, status: CardStatus) -> Result<(), Refusal> {
+    fn complete(&mut self, status: CardStatus) -> Result<(), Refusal> {
         if self.card.status == Some(status) {
             return Ok(());
         }
         rules::card::check_status_request(status)?;
         let has_diff = self.seen != Some(Seen::NoDiff) || self.card.pull_request.is_some();
         rules::card::check_complete(has_diff, is_answered(self.tx, self.session)?)?;
+        self.session.completed_card = true;
         leases::set_status(self.tx, &self.card.id, status)
     }
 

@@ -58,6 +58,9 @@ pub struct Welcome {
     /// Whether a session that builds has posted to chat or attached a file.
     #[serde(deserialize_with = "or_default")]
     pub answered: bool,
+    /// Whether a builder took a message and never finished acting on it.
+    #[serde(deserialize_with = "or_default")]
+    pub unfinished: bool,
     /// Whether this board serves the routes in [`super::api::files`].
     #[serde(deserialize_with = "or_default")]
     pub stores_files: bool,

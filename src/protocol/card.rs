@@ -43,6 +43,9 @@ pub struct Card {
     /// One of the named agents in `conveyor.toml`.
     #[serde(deserialize_with = "or_default")]
     pub agent_name: Option<String>,
+    /// What a builder last posted to chat, which is its handover.
+    #[serde(deserialize_with = "or_default")]
+    pub notes: Option<String>,
     /// What a person must answer before the work can go on.
     #[serde(deserialize_with = "or_default")]
     pub question: Option<String>,

@@ -48,6 +48,8 @@ pub enum Event {
     },
     /// A planner without our tools ended its turn on an `auto` card.
     PlanningSkipped,
+    /// The session completed its card, and then changed files after all.
+    CompletionWithdrawn,
     Checks(CheckReport),
     /// A terminal child could not be started or kept running.
     ChildFailed {

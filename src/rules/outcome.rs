@@ -78,6 +78,7 @@ impl Outcome {
         if let Some(card) = card {
             report.card = Some(card.id.clone());
             report.branch = card.branch.clone();
+            report.notes = card.notes.clone();
             report.base = card.base_branch.clone();
             if let Some(pull) = &card.pull_request {
                 report.head = Some(pull.head.clone());

@@ -80,6 +80,10 @@ impl Workspace {
         Err(why)
     }
 
+    pub async fn has_snapshot(&self) -> bool {
+        matches!(self.find_snapshot().await, Ok(Some(_)))
+    }
+
     /// The commit that the card's branch is at, if there is such a branch.
     pub async fn tip(&self) -> Option<String> {
         self.git.resolve([&self.branch_ref()]).await.ok()?[0].clone()

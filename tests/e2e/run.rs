@@ -356,3 +356,17 @@ fn doctor_names_what_would_stop_a_run() {
     let report = world.finish(&["doctor", "--json", "--agent-command", "true"]).json(1);
     assert_eq!(failing(report), ["repository", "forge"]);
 }
+
+#[test]
+fn what_a_failed_run_posted_is_no_answer_for_the_next() {
+    let world = World::new();
+    world.build(r#"conveyor-agent tool post_to_chat '{"message": "Starting."}'; exit 1"#).json(1);
+    assert_has(&run(&world, &["--card", "do-the-thing"], "true").json(1)["reason"], "no answer");
+}
+
+#[test]
+fn a_chat_in_which_the_agent_said_nothing_is_not_complete() {
+    let world = World::new();
+    assert_has(&run(&world, &["Hello", "--mode", "chat"], "true").json(1)["reason"], "no answer");
+    assert_eq!(world.card("hello")["status"], "Open");
+}

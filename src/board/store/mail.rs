@@ -47,9 +47,10 @@ impl Tx<'_> {
         Ok(self.first(query, [session], |_| Ok(()))?.is_some())
     }
 
-    pub fn mark_handled(&self, session: &str, push: &str) -> Result<(), Refusal> {
-        self.run("UPDATE pushes SET handled = 1 WHERE session = ?1 AND id = ?2", (session, push))
-            .map(drop)
+    /// Says whether that was a message that had not been confirmed before.
+    pub fn mark_handled(&self, session: &str, push: &str) -> Result<bool, Refusal> {
+        let statement = "UPDATE pushes SET handled = 1 WHERE session = ?1 AND id = ?2 AND NOT handled RETURNING is_message";
+        Ok(self.first(statement, (session, push), |row| row.get(0))?.unwrap_or(false))
     }
 
     /// An ended session's messages wait for the next one. Its orders are void.

@@ -23,7 +23,11 @@ pub struct Session {
     pub boot: Option<String>,
     /// The `ask_user` call that waits for a person.
     pub asking: Option<String>,
+    /// It has posted or attached something since it was last asked for anything.
     pub answered: bool,
+    /// It has taken a message, and has not come to rest since.
+    pub owes_turn: bool,
+    pub completed_card: bool,
     /// The commit that a reviewer was started for.
     pub reviews: Option<String>,
     pub tokens: Option<Tokens>,
@@ -104,6 +108,22 @@ impl Tx<'_> {
         let query = "SELECT sessions.doc AS doc FROM sessions JOIN cards ON cards.id = card
                      WHERE live AND project = ?1 ORDER BY sessions.number";
         self.all(query, [self.project], doc)
+    }
+
+    /// Changes every session of a card, which may include one that the caller holds a copy of.
+    pub fn update_sessions(
+        &self,
+        card: &str,
+        change: impl Fn(&mut Session),
+    ) -> Result<(), Refusal> {
+        for mut session in self.sessions_of_card(card)? {
+            change(&mut session);
+            self.run(
+                "UPDATE sessions SET doc = ?2 WHERE id = ?1",
+                (&session.id, to_doc(&session)),
+            )?;
+        }
+        Ok(())
     }
 
     pub fn total_cost(&self) -> Result<f64, Refusal> {

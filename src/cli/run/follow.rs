@@ -14,7 +14,7 @@ use crate::cli::client::Client;
 use crate::pod::Exit;
 use crate::process::StopSignals;
 use crate::protocol::api::{Follow, News, Say, SessionView};
-use crate::protocol::{AgentMode, Failure, Stage, Status, Until};
+use crate::protocol::{AgentMode, Event, Failure, Role, Stage, Status, Until};
 use crate::rules::backoff::Backoff;
 use crate::rules::outcome::{self, Outcome};
 use crate::rules::turn::Work;
@@ -33,6 +33,8 @@ struct Follower<'a> {
     cursor: i64,
     sessions: Vec<SessionView>,
     restarts: Backoff,
+    /// Whether the agent of a chat has said anything.
+    agent_spoke: bool,
     /// The line that the person is typing.
     typing: Option<oneshot::Receiver<Option<String>>>,
 }
@@ -46,6 +48,7 @@ pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSi
         sessions: Vec::new(),
         restarts,
         typing: None,
+        agent_spoke: false,
     };
     let mut pod = None;
     let limit = async {
@@ -171,6 +174,8 @@ impl Follower<'_> {
         for entry in &news.entries {
             self.progress.show(entry);
             self.cursor = entry.cursor;
+            let speaks = matches!(entry.event, Event::Chat { .. } | Event::Reply { .. });
+            self.agent_spoke |= speaks && entry.author == Role::Chat.as_str();
         }
         self.sessions = news.sessions;
         self.progress.cost_usd = SessionView::total_cost(&self.sessions);
@@ -232,7 +237,8 @@ impl Follower<'_> {
         Some(match (card.question.clone(), self.run.workspace.work(published).await) {
             (Some(question), _) => Outcome::Blocked { question },
             (None, Err(failure)) => Outcome::Failed(failure),
-            (None, Ok(Work::None)) => Outcome::Completed,
+            (None, Ok(Work::None)) if self.agent_spoke => Outcome::Completed,
+            (None, Ok(Work::None)) => failed(Stage::Agent, "the conversation ended with no change and no answer".to_owned()),
             (None, Ok(Work::Published)) => outcome::in_review(card.pull_request.as_ref()?, Until::Pr)?,
             (None, Ok(Work::Unpublished)) => Outcome::Blocked {
                 question: "The conversation left changes that no pull request holds. Should one be opened?".to_owned(),

@@ -17,7 +17,7 @@ use crate::process::{Env, StopSignals};
 use crate::protocol::api::{CardView, Complete, Lease, Release, SessionView, ShowCard};
 use crate::protocol::{Card, Refusal, Until};
 use crate::rules::outcome::Outcome;
-use crate::rules::text;
+use crate::rules::{self, text};
 use crate::workspace::{Lock, Workspace};
 use preflight::Start;
 use progress::Progress;
@@ -59,8 +59,12 @@ pub async fn with_settings(mut args: args::Run, settings: Settings, json: bool) 
     };
     let run = match claimed {
         Ok(Start::Claimed(run)) => run,
-        Ok(Start::Merged(view, outcome)) => {
-            return report::print(&outcome, Some(report::Facts::of(*view)), json);
+        Ok(Start::Merged(card, outcome)) => {
+            return report::print(
+                &outcome,
+                Some(report::Facts { card: *card, ..Default::default() }),
+                json,
+            );
         }
         Err(error) => return refuse(error, json),
     };
@@ -83,6 +87,9 @@ async fn give_back(workspace: &Workspace, card: &Card, progress: &mut Progress) 
     let published = card.pull_request.as_ref().map(|pull| pull.head.as_str());
     if let Err(why) = workspace.leave(published).await {
         progress.note(&format!("The checkout stays as it is, so that nothing is lost: {why}"));
+    } else if rules::card::check_unfinished(card).is_err() && workspace.has_snapshot().await {
+        progress
+            .note(&format!("Work that was never published is kept as {}.", workspace.wip_ref()));
     }
 }
 
@@ -113,20 +120,18 @@ impl Run {
         if let Err(refusal) = released {
             progress.note(&format!("The card could not be given back: {refusal}"));
         }
-        let unseen = |_| report::Facts { card: self.lease.card.clone(), ..Default::default() };
-        let facts = self.view().await.map_or_else(unseen, report::Facts::of);
+        let card = self.card().await;
         if let Some(watcher) = &self.watcher {
             // The guide or a reply may have come in the run's last moment.
-            let _ =
-                tokio::time::timeout(self.settings.call_timeout, watcher.show(&facts.card)).await;
+            let _ = tokio::time::timeout(self.settings.call_timeout, watcher.show(&card)).await;
         }
-        give_back(&self.workspace, &facts.card, progress).await;
+        give_back(&self.workspace, &card, progress).await;
         for session in &sessions {
             let _ =
                 fs::remove_dir_all(crate::disk::session_dir(&self.settings.state_dir, &session.id));
         }
         let cost_usd = SessionView::total_cost(&sessions);
-        report::Facts { tip: self.workspace.tip().await, cost_usd, log: self.log_path(), ..facts }
+        report::Facts { tip: self.workspace.tip().await, cost_usd, log: self.log_path(), card }
     }
 
     fn log_path(&self) -> std::path::PathBuf {

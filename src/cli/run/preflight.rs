@@ -10,7 +10,7 @@ use crate::cli::settings::Settings;
 use crate::cli::{Error, args, inside};
 use crate::git::{Change, Status};
 use crate::process::{self, Context};
-use crate::protocol::api::{CardView, Claim, NewCard, ShowCard};
+use crate::protocol::api::{Claim, NewCard, ShowCard};
 use crate::protocol::{AgentMode, Card, Place, RunnerMode, Until, limits};
 use crate::rules::outcome::{self, Outcome};
 use crate::rules::{self, text};
@@ -19,7 +19,7 @@ use crate::workspace::{Checkout, Record, Sandbox, Workspace};
 pub enum Start {
     Claimed(Box<Run>),
     /// An earlier run, or a person, has merged it. Asking again is no error.
-    Merged(Box<CardView>, Outcome),
+    Merged(Box<Card>, Outcome),
 }
 
 /// Turns `--file` into text.
@@ -82,7 +82,7 @@ pub async fn claim(
         if let Some(record) = checkout.record()?.filter(|record| record.pin.card == view.card.id) {
             super::give_back(&Workspace::new(checkout, record.pin)?, &view.card, progress).await;
         }
-        return Ok(Start::Merged(Box::new(view.clone()), merged));
+        return Ok(Start::Merged(Box::new(view.card.clone()), merged));
     }
     let known = known.map(|view| view.card);
     let mode =

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use crate::cli::print;
-use crate::protocol::api::CardView;
-use crate::protocol::{Card, Role, Stage};
+use crate::protocol::{Card, Stage};
 use crate::rules::outcome::{Outcome, Report};
 
 /// What is known once a card was claimed.
@@ -14,16 +13,7 @@ pub struct Facts {
     /// The card's branch, if it has commits of its own.
     pub tip: Option<String>,
     pub cost_usd: Option<f64>,
-    pub notes: Option<String>,
     pub log: PathBuf,
-}
-
-impl Facts {
-    pub fn of(view: CardView) -> Self {
-        let handover =
-            view.chat.into_iter().rfind(|line| line.author.parse().is_ok_and(Role::writes));
-        Self { card: view.card, notes: handover.map(|line| line.text), ..Self::default() }
-    }
 }
 
 /// For the card's chat, where the session could not have said it.
@@ -44,7 +34,6 @@ pub fn print(outcome: &Outcome, facts: Option<Facts>, json: bool) -> u8 {
     let advice = facts.as_ref().and_then(|facts| advice(outcome, facts));
     if let Some(facts) = &facts {
         (report.head, report.cost_usd) = (report.head.or(facts.tip.clone()), facts.cost_usd);
-        report.notes = facts.notes.clone();
     }
     if let (Outcome::Interrupted { .. }, Some(reason), Some(advice)) =
         (outcome, &mut report.reason, &advice)

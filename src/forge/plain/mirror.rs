@@ -129,6 +129,10 @@ impl Mirror {
         Ok(Some(merge.map_or(&*tips.head, |(commit, _)| commit).to_owned()))
     }
 
+    pub async fn tree(&self, commit: &str) -> Result<String> {
+        Ok(self.git.run(&["rev-parse", &format!("{commit}^{{tree}}")]).await?)
+    }
+
     /// Nothing if the two conflict.
     pub async fn merged_tree(&self, Tips { head, base }: &Tips) -> Result<Option<String>> {
         match self.git.run(&["merge-tree", "--write-tree", "--no-messages", base, head]).await {

@@ -89,7 +89,12 @@ impl Plain {
             return self.end(number, tips.head, PullState::Closed);
         }
         self.mirror.fetch(&known.branch, &tips.head).await?;
-        let conflicts = self.mirror.merged_tree(&tips).await?.is_none();
+        let merged = self.mirror.merged_tree(&tips).await?;
+        // A merge that would change nothing has been made already, as a squash or a rebase.
+        if merged == Some(self.mirror.tree(&tips.base).await?) {
+            return self.end(number, tips.head, PullState::Merged { commit: tips.base });
+        }
+        let conflicts = merged.is_none();
         self.update(number, |record| {
             record.head = tips.head.clone();
             record.trial = Some(Trial { tips, conflicts });

@@ -72,6 +72,13 @@ fn each_reason_to_hold_leaves_the_merge_to_a_person() {
         ("", BUILDER, APPROVE, "", "no CI"),
         (GATED, BUILDER, "true", "", "no verdict"),
         (GATED, BUILDER, "exit 1", "", "no verdict"),
+        (
+            GATED,
+            BUILDER,
+            r#"conveyor-agent tool ask_user '{"question": "Is it?"}'"#,
+            "",
+            "no verdict",
+        ),
         (GATED, &critical, APPROVE, "", "risk is critical"),
         (GATED, BUILDER, APPROVE, "Needs-Review", "label Needs-Review"),
     ];
@@ -208,4 +215,17 @@ fn a_served_board_reviews_and_leaves_the_merge_to_a_person() {
     assert_eq!(world.remote_git("rev-list --count main"), "1");
     world.remote_git(&format!("update-ref refs/heads/main {}", World::BRANCH));
     launch.wait_for_card(&world, "the merge", |card| card["status"] == "ReviewLive");
+}
+
+#[test]
+fn a_squash_by_hand_is_a_merge() {
+    let world = World::with_config(GATED);
+    start(&world, NEW_CARD, "pr", BUILDER).finish().json(0);
+    world.git(&format!("merge -q --squash {}", World::BRANCH));
+    world.commit_and_push("Squashed");
+
+    let report = start(&world, SAME_CARD, "merged", "false").finish().json(0);
+
+    assert_eq!(report["merge_commit"], world.git("rev-parse main"));
+    assert_eq!(world.remote_git("rev-parse main"), world.git("rev-parse main"));
 }
