@@ -1,4 +1,4 @@
-//! What the board keeps beside its database: attachments, transcripts and scrollback.
+//! What the board keeps beside its database: attachments and transcripts.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -13,7 +13,7 @@ use crate::rules::text::file_name;
 use crate::{disk, process};
 
 impl Board {
-    fn path(&self, kind: &str, parts: &[&str]) -> PathBuf {
+    pub(super) fn path(&self, kind: &str, parts: &[&str]) -> PathBuf {
         let name = parts.iter().map(|part| file_name(part)).collect::<Vec<_>>().join(".");
         super::folder(&self.0.settings.state_dir).join(kind).join(name)
     }
@@ -54,10 +54,6 @@ impl Board {
         let known = self.read(|tx| tx.has_attachment(id))?;
         let bytes = if known { disk::read(&self.path("attachments", &[id]))? } else { None };
         bytes.ok_or_else(|| Refusal::not_found("there is no such attachment"))
-    }
-
-    pub(super) fn store_scrollback(&self, session: &Session, bytes: &[u8]) -> Result<(), Refusal> {
-        Ok(disk::replace(&self.path("terminals", &[&session.id]), bytes)?)
     }
 
     pub(super) fn transcript(&self, session: &Session) -> Result<Vec<u8>, Refusal> {

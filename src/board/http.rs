@@ -17,7 +17,11 @@ use serde_json::Value;
 use super::Board;
 use super::store::Session;
 use crate::protocol::api::files;
-use crate::protocol::{Refusal, limits};
+use crate::protocol::{Refusal, limits, terminal};
+
+/// So that nothing an agent made runs on the board's origin.
+const DOWNLOAD: [(header::HeaderName, &str); 2] =
+    [(header::CONTENT_DISPOSITION, "attachment"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
 
 impl Board {
     /// Serves in the background, and returns the URL.
@@ -37,12 +41,13 @@ impl Board {
         let uploads = Router::new()
             .route(&format!("{}/{{file}}", files::UPLOAD), put(upload))
             .route(files::TRANSCRIPT, get(transcript).put(store_transcript))
-            .route(files::TERMINAL, put(store_scrollback))
+            .route(files::TERMINAL, put(store_recording))
             .layer(DefaultBodyLimit::max(limits::ATTACHMENT as usize));
         Router::new()
             .route("/healthz", get(async || "ok"))
             .route("/api/{name}", post(request))
             .route(&format!("{}/{{id}}", files::ATTACHMENT), get(attachment))
+            .route(&format!("{}/{{file}}", terminal::CASTS), get(cast))
             .merge(uploads)
             .merge(super::operations::routes())
             .fallback(async |_: Person| Refusal::not_found("there is no such route"))
@@ -72,12 +77,14 @@ impl FromRequestParts<Board> for Person {
 
     async fn from_request_parts(parts: &mut Parts, board: &Board) -> Result<Self, Refusal> {
         let known = board.admits_person(bearer(parts));
-        known.then_some(Self).ok_or_else(|| {
-            Refusal::unauthorized(
-                "the board does not know this token; set CONVEYOR_PROJECT_TOKEN to its own",
-            )
-        })
+        known.then_some(Self).ok_or_else(unknown_token)
     }
+}
+
+pub(super) fn unknown_token() -> Refusal {
+    Refusal::unauthorized(
+        "the board does not know this token; set CONVEYOR_PROJECT_TOKEN to its own",
+    )
 }
 
 impl FromRequestParts<Board> for Session {
@@ -100,15 +107,12 @@ async fn request(
     board.request(&name, body).await.map(Json)
 }
 
-/// Always a download, so that no uploaded page runs on the board's origin.
 async fn attachment(
     _: Person,
     State(board): State<Board>,
     Path(id): Path<String>,
 ) -> Result<Response, Refusal> {
-    let headers =
-        [(header::CONTENT_DISPOSITION, "attachment"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, board.attachment(&id)?).into_response())
+    Ok((DOWNLOAD, board.attachment(&id)?).into_response())
 }
 
 async fn upload(
@@ -139,10 +143,21 @@ async fn store_transcript(
     board.store_transcript(&session, &piece.conversation, piece.offset, &body)
 }
 
-async fn store_scrollback(
+async fn store_recording(
     session: Session,
     State(board): State<Board>,
     body: Bytes,
 ) -> Result<(), Refusal> {
-    board.store_scrollback(&session, &body)
+    board.store_recording(&session.id, &body)
+}
+
+async fn cast(
+    _: Person,
+    State(board): State<Board>,
+    Path(file): Path<String>,
+) -> Result<Response, Refusal> {
+    let session = file.strip_suffix(".cast");
+    let session = session.ok_or_else(|| Refusal::not_found("ask for SESSION.cast"))?;
+    let kind = [(header::CONTENT_TYPE, "application/x-asciicast")];
+    Ok((DOWNLOAD, kind, board.cast(session).await?).into_response())
 }

@@ -12,6 +12,7 @@ mod mail;
 mod operations;
 mod sockets;
 mod store;
+mod terminals;
 mod tokens;
 mod tools;
 mod views;
@@ -70,6 +71,7 @@ struct Inner {
     diffs: OnceLock<mpsc::Sender<diffs::Wish>>,
     /// Opens this process's board alone, so that a link with it is safe to print.
     page_token: Secret,
+    terminals: terminals::Terminals,
 }
 
 /// Where a board keeps its database and files.
@@ -99,6 +101,7 @@ impl Board {
             calls: Mutex::default(),
             diffs: OnceLock::new(),
             page_token: Secret::new(process::unique()),
+            terminals: Default::default(),
             settings,
         }));
         board.write(|tx| leases::sweep(tx, None))?;

@@ -46,6 +46,7 @@ impl Board {
             async move { admitted.map_err(|refusal| format!("{}: {refusal}", refusal.code)) }
         };
         io.ns("/", (async || {}).with(admit));
+        self.serve_viewers(&io);
         layer
     }
 
@@ -62,11 +63,12 @@ impl Board {
             };
             socket.on(format!("{}{method}", calls::PREFIX), handler);
         }
+        self.hear_frames(&session, socket);
         let board = self.clone();
         socket.on_disconnect(move |socket: SocketRef| {
-            let mut links = lock(&board.0.links);
-            if links.get(&session).is_some_and(|link| link.socket.id == socket.id) {
-                links.remove(&session);
+            if board.socket_of(&session).is_some_and(|linked| linked.id == socket.id) {
+                lock(&board.0.links).remove(&session);
+                board.unlink_terminal(&session);
             }
             async {}
         });
@@ -95,8 +97,14 @@ impl Board {
             let mut links = lock(&self.0.links);
             let calls = links.get(&session).map_or((Instant::now(), 0), |link| link.calls);
             links.insert(session.clone(), Link { socket: socket.clone(), sent: 0, calls });
+            drop(links);
+            self.link_terminal(&session, socket);
         }
         self.deliver(&session);
+    }
+
+    pub(super) fn socket_of(&self, session: &str) -> Option<SocketRef> {
+        lock(&self.0.links).get(session).map(|link| link.socket.clone())
     }
 
     fn count_call(&self, session: &str) -> Result<(), Refusal> {

@@ -87,12 +87,23 @@ pub async fn run(
 async fn store_files(session: &Session) {
     session.send_frames().await;
     transcript::upload(session).await;
-    let scrollback = session.terminal.scrollback();
-    if session.welcome.borrow().stores_files && session.connection.is_up() && !scrollback.is_empty()
-    {
+    store_terminal(session).await;
+}
+
+#[allow(dead_code)]
+pub async fn store_terminal_on_request(session: Rc<Session>) {
+    loop {
+        session.terminal.recording_wanted().await;
+        store_terminal(&session).await;
+    }
+}
+
+async fn store_terminal(session: &Session) {
+    if session.welcome.borrow().stores_files && session.connection.is_up() {
+        let json = crate::protocol::encode(&session.terminal.recording()).to_string();
         let http = session.connection.http();
-        if let Err(refusal) = http.send(Method::PUT, files::TERMINAL, &[], scrollback).await {
-            tracing::warn!("the scrollback was not stored: {refusal}");
+        if let Err(refusal) = http.send(Method::PUT, files::TERMINAL, &[], json.into()).await {
+            tracing::warn!("the terminal's recording was not stored: {refusal}");
         }
     }
 }

@@ -1,19 +1,36 @@
 //! Terminal events. They have no acks, and their bytes travel as base64.
 
+use std::time::Duration;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
-pub const PREFIX: &str = "pty:";
+use super::Timestamp;
 
-/// From the board.
-#[derive(Debug, PartialEq, Deserialize)]
+pub const PREFIX: &str = "pty:";
+/// Where a person's viewer connects, with `auth: {token, session}`.
+pub const NAMESPACE: &str = "/terminal";
+/// `GET`, with a project token, reads `SESSION.cast` under this.
+pub const CASTS: &str = "/terminals";
+/// The most that is sent and not confirmed.
+pub const WINDOW: u64 = 1024 * 1024;
+/// A viewer that confirms nothing for this long holds the program up no longer.
+pub const PATIENCE: Duration = Duration::from_millis(250);
+/// No real stream gets here, and JavaScript still counts exactly.
+pub const LARGEST_OFFSET: u64 = 1 << 52;
+
+/// From a viewer to the board, and from the board to the pod.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", content = "data")]
 pub enum Command {
     #[serde(rename = "pty:watch")]
     Watch {
         #[serde(default)]
         offset: u64,
+        /// Some viewer has seen this far, so a pod that has not got here numbers its bytes anew.
+        #[serde(default)]
+        past: u64,
     },
     #[serde(rename = "pty:unwatch")]
     Unwatch {},
@@ -23,32 +40,76 @@ pub enum Command {
     Input { data: Bytes },
     #[serde(rename = "pty:resize")]
     Resize { cols: u16, rows: u16 },
+    /// Asks the pod to upload its recording now.
+    #[serde(rename = "pty:record")]
+    Record {},
 }
 
 impl Command {
     pub fn from_wire(event: &str, data: Value) -> Result<Self, String> {
-        let data = if data.is_null() { json!({}) } else { data };
-        super::decode(json!({ "event": event, "data": data }))
+        join(event, data)
+    }
+
+    pub fn to_wire(&self) -> (String, Value) {
+        super::pushes::split(self)
     }
 }
 
-/// From the pod.
-#[derive(Debug, PartialEq, Serialize)]
+/// From the pod to the board, and from the board to a viewer.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", content = "data")]
 pub enum Frame {
     #[serde(rename = "pty:output")]
     Output { offset: u64, data: Bytes },
     #[serde(rename = "pty:screen")]
     Screen { offset: u64, data: Bytes },
+    /// The session is over, and the viewer has been sent all that there is.
+    #[serde(rename = "pty:end")]
+    End {},
 }
 
 impl Frame {
+    pub fn from_wire(event: &str, data: Value) -> Result<Self, String> {
+        join(event, data)
+    }
+
     pub fn to_wire(&self) -> (String, Value) {
         super::pushes::split(self)
     }
 }
 
-#[derive(Debug, PartialEq)]
+fn join<T: serde::de::DeserializeOwned>(event: &str, data: Value) -> Result<T, String> {
+    let data = if data.is_null() { json!({}) } else { data };
+    super::decode(json!({ "event": event, "data": data }))
+}
+
+/// A scrollback with its timing, as the pod uploads it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Recording {
+    /// The offset of the first byte of `data`.
+    pub start: u64,
+    pub data: Bytes,
+    pub marks: Vec<Mark>,
+    /// Repaints the last screen, where `data` is not all that led to it.
+    pub screen: Option<Bytes>,
+}
+
+impl Recording {
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.data.0.len() as u64)
+    }
+}
+
+/// The bytes from `index` to the next mark were printed at this time and size.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Mark {
+    pub index: u64,
+    pub at: Timestamp,
+    pub cols: u16,
+    pub rows: u16,
+}
+
+#[derive(Debug, Default, PartialEq)]
 pub struct Bytes(pub Vec<u8>);
 
 impl Serialize for Bytes {

@@ -1,11 +1,16 @@
 //! A session's terminal: its programs' PTYs, one scrollback across them, and the relay to a viewer.
 
+mod cast;
+mod mirror;
 mod modes;
 mod offsets;
 mod pty;
+mod queries;
 mod relay;
 mod screen;
 mod scrollback;
+mod timing;
+mod viewer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -17,16 +22,20 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use crate::process::{Child, Command};
-use crate::protocol::terminal::{self, Frame};
+use crate::protocol::terminal::{self, Frame, Recording};
 use crate::rules::mask::{Secrets, StreamMask};
+pub use cast::asciicast;
+pub use mirror::Mirror;
+pub use modes::Modes;
 use offsets::OffsetFile;
 use pty::Pty;
 pub use pty::Size;
 use relay::Relay;
 
+const TERM: &str = "xterm-256color";
 const READ_BYTES: usize = 64 * 1024;
 /// Keys that no program has taken. More than this is dropped.
-const TYPEAHEAD_BYTES: usize = 4 * 1024 * 1024;
+pub const TYPEAHEAD_BYTES: usize = 4 * 1024 * 1024;
 /// How long a program's last output is awaited, since a grandchild may hold its terminal open.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
@@ -43,6 +52,7 @@ pub struct Terminal {
     has_frames: Notify,
     has_room: Notify,
     printed: Notify,
+    recording_wanted: Notify,
 }
 
 /// A program on the terminal. Its output is relayed until this is dropped.
@@ -70,12 +80,13 @@ impl Terminal {
             has_frames: Notify::new(),
             has_room: Notify::new(),
             printed: Notify::new(),
+            recording_wanted: Notify::new(),
         })
     }
 
     pub fn start(self: &Rc<Self>, command: Command) -> io::Result<Program> {
         let (pty, tty) = Pty::open(self.size.get())?;
-        let child = command.env("TERM", "xterm-256color").terminal(tty)?.spawn()?;
+        let child = command.env("TERM", TERM).terminal(tty)?.spawn()?;
         let pty = Rc::new(pty);
         self.pty.replace(Some(pty.clone()));
         self.last_output.set(Instant::now());
@@ -97,7 +108,8 @@ impl Terminal {
                 return self.type_keys(&data.0);
             }
             Resize { cols, rows } => return self.resize(Size::new(cols, rows)),
-            Watch { offset } => self.relay.borrow_mut().watch(offset, Instant::now()),
+            Record {} => return self.recording_wanted.notify_one(),
+            Watch { offset, past } => self.relay.borrow_mut().watch(offset, past, Instant::now()),
             Unwatch {} => self.relay.borrow_mut().unwatch(),
             Seen { offset } => self.relay.borrow_mut().seen(offset, Instant::now()),
         }
@@ -134,13 +146,18 @@ impl Terminal {
         self.relay.borrow_mut().scrollback.screen().text()
     }
 
-    pub fn scrollback(&self) -> Vec<u8> {
-        self.relay.borrow().scrollback.read(0, usize::MAX)
+    pub fn recording(&self) -> Recording {
+        self.relay.borrow_mut().scrollback.recording()
+    }
+
+    /// Completes once the board has asked for the recording.
+    pub async fn recording_wanted(&self) {
+        self.recording_wanted.notified().await;
     }
 
     fn resize(&self, size: Size) {
         self.size.set(size);
-        self.relay.borrow_mut().scrollback.screen().resize(size);
+        self.relay.borrow_mut().scrollback.resize(size);
         if let Some(pty) = self.pty.borrow().as_ref() {
             pty.resize(size);
         }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 const LONGEST_SEQUENCE: usize = 64;
 /// The alternate screen, the cursor and its keys, wrapping, the mouse, focus and bracketed paste.
 const FOLLOWED: [u16; 13] = [1, 7, 25, 47, 1000, 1002, 1003, 1004, 1005, 1006, 1047, 1049, 2004];
+const ON_AT_FIRST: [u16; 2] = [7, 25];
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Modes {
+pub struct Modes {
     set: BTreeMap<u16, bool>,
     /// A sequence that the last bytes began.
     open: Vec<u8>,
@@ -49,15 +50,25 @@ impl Modes {
 
     /// Bytes that put a fresh terminal into these modes.
     pub fn restore(&self) -> Vec<u8> {
-        let sequence =
-            |(mode, on): (&u16, &bool)| format!("\x1b[?{mode}{}", if *on { 'h' } else { 'l' });
-        self.set.iter().map(sequence).collect::<String>().into_bytes()
+        // Those that are off come first, since turning one mouse mode off turns all of them off.
+        let (on, off): (Vec<_>, Vec<_>) = self.set.iter().partition(|(_, on)| **on);
+        off.into_iter().chain(on).flat_map(|(mode, on)| sequence(*mode, *on)).collect()
+    }
+
+    /// Bytes that take a terminal out of these modes.
+    pub fn undo(&self) -> Vec<u8> {
+        let changed = self.set.iter().filter(|(mode, on)| **on != ON_AT_FIRST.contains(mode));
+        changed.flat_map(|(mode, on)| sequence(*mode, !on)).collect()
     }
 
     /// The start of a sequence that the following bytes complete.
     pub fn unfinished(&self) -> &[u8] {
         &self.open
     }
+}
+
+fn sequence(mode: u16, on: bool) -> Vec<u8> {
+    format!("\x1b[?{mode}{}", if on { 'h' } else { 'l' }).into_bytes()
 }
 
 #[cfg(test)]

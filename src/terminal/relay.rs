@@ -1,44 +1,30 @@
 //! Decides what a viewer is sent, and when a slow one may hold up the program.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::scrollback::{CAPACITY, Scrollback};
-use crate::protocol::terminal::{Bytes, Frame};
+use super::scrollback::Scrollback;
+use super::viewer::Viewer;
+use crate::protocol::terminal::{Frame, LARGEST_OFFSET, PATIENCE, WINDOW};
 
-/// The most that is sent and not confirmed.
-const WINDOW: u64 = CAPACITY as u64;
-const FRAME_BYTES: usize = 64 * 1024;
-const PATIENCE: Duration = Duration::from_millis(250);
-/// No real stream gets here, and sums stay far from overflow.
-const LARGEST_OFFSET: u64 = 1 << 53;
+const CAPACITY: usize = WINDOW as usize;
 
 pub(super) struct Relay {
     pub scrollback: Scrollback,
     viewer: Option<Viewer>,
 }
 
-struct Viewer {
-    sent: u64,
-    seen: u64,
-    /// When it last confirmed something, or last had nothing to confirm.
-    heard: Instant,
-    owed_screen: bool,
-}
-
 impl Relay {
     pub fn new(start: u64) -> Self {
-        Self { scrollback: Scrollback::new(start), viewer: None }
+        Self { scrollback: Scrollback::new(start, CAPACITY), viewer: None }
     }
 
-    pub fn watch(&mut self, offset: u64, now: Instant) {
-        let offset = offset.min(LARGEST_OFFSET);
-        if offset > self.scrollback.end() {
-            // The viewer saw a predecessor whose state is gone.
-            self.scrollback.move_past(offset);
+    pub fn watch(&mut self, offset: u64, past: u64, now: Instant) {
+        let past = past.max(offset).min(LARGEST_OFFSET);
+        if past > self.scrollback.end() {
+            // A viewer saw a predecessor whose state is gone.
+            self.scrollback.move_past(past);
         }
-        let from = offset.max(self.scrollback.start());
-        self.viewer =
-            Some(Viewer { sent: from, seen: from, heard: now, owed_screen: from > offset });
+        self.viewer = Some(Viewer::new(offset.min(past), &self.scrollback, now));
     }
 
     pub fn unwatch(&mut self) {
@@ -46,15 +32,11 @@ impl Relay {
     }
 
     pub fn seen(&mut self, offset: u64, now: Instant) {
-        if let Some(viewer) = self.viewer.as_mut().filter(|viewer| offset > viewer.seen) {
-            (viewer.seen, viewer.heard) = (offset.min(viewer.sent), now);
-        }
+        self.viewer.iter_mut().for_each(|viewer| viewer.confirm(offset, now));
     }
 
     pub fn append(&mut self, bytes: &[u8], now: Instant) {
-        if let Some(viewer) = self.viewer.as_mut().filter(|v| v.seen == self.scrollback.end()) {
-            viewer.heard = now;
-        }
+        self.viewer.iter_mut().for_each(|viewer| viewer.expect_more(&self.scrollback, now));
         self.scrollback.append(bytes);
     }
 
@@ -67,27 +49,15 @@ impl Relay {
     }
 
     pub fn next_frame(&mut self) -> Option<Frame> {
-        let (viewer, log) = (self.viewer.as_mut()?, &mut self.scrollback);
-        if viewer.sent < log.start() {
-            if viewer.seen < viewer.sent {
-                return None;
-            }
-            (viewer.sent, viewer.seen, viewer.owed_screen) = (log.start(), log.start(), true);
-        }
-        let offset = viewer.sent;
-        if offset == log.end() {
-            let owed = std::mem::take(&mut viewer.owed_screen);
-            return owed.then(|| Frame::Screen { offset, data: Bytes(log.screen().repaint()) });
-        }
-        let data = log.read(offset, FRAME_BYTES.min((viewer.seen + WINDOW - offset) as usize));
-        viewer.sent += data.len() as u64;
-        (!data.is_empty()).then_some(Frame::Output { offset, data: Bytes(data) })
+        self.viewer.as_mut()?.next_frame(&mut self.scrollback)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::terminal::Bytes;
+    use crate::terminal::viewer::FRAME_BYTES;
 
     fn frames(relay: &mut Relay) -> Vec<Frame> {
         std::iter::from_fn(|| relay.next_frame()).collect()
@@ -98,7 +68,7 @@ mod tests {
         let (mut relay, now) = (Relay::new(0), Instant::now());
         relay.append(b"\x1b[?1049h", now);
         assert_eq!(frames(&mut relay), [], "nothing is sent unwatched");
-        relay.watch(0, now);
+        relay.watch(0, 0, now);
         relay.append(&vec![b'x'; CAPACITY - 8], now);
         assert_eq!(frames(&mut relay).len(), CAPACITY / FRAME_BYTES);
         assert_eq!(relay.hold_until(1, now), Some(now + PATIENCE));
@@ -111,14 +81,14 @@ mod tests {
         assert!(matches!(after[0], Frame::Output { offset, .. } if offset == 3 * WINDOW));
         let Some(Frame::Screen { offset, data }) = after.last() else { panic!("no screen") };
         assert_eq!(*offset, 4 * WINDOW);
-        assert!(data.0.starts_with(b"\x1bc\x1b[?1049h"));
+        assert!(String::from_utf8_lossy(&data.0).contains("\x1b[?1049h"));
     }
 
     #[test]
     fn offsets_never_go_back_for_a_viewer_that_saw_more() {
         let (mut relay, now) = (Relay::new(0), Instant::now());
         relay.append(b"hi", now);
-        relay.watch(500, now);
+        relay.watch(500, 0, now);
         assert_eq!(frames(&mut relay), [Frame::Output { offset: 500, data: Bytes(b"hi".into()) }]);
     }
 }

@@ -5,6 +5,10 @@ use super::modes::Modes;
 
 /// A picture larger than this would not fit in a message.
 const PICTURE_BYTES: usize = 700_000;
+/// Cancels a sequence that was cut off, and undoes all that a gap may have left set. A full reset
+/// would also wipe the lines that the viewer has scrolled by.
+const RESET: &[u8] = b"\x18\x1b[?47l\x1b[?1049l\x1b[?1;6;1000;1002;1003;1004;1005;1006;2004;2026l\
+    \x1b[?7;25h\x1b[4l\x1b[r\x1b[m\x1b(B\x0f\x1b[H\x1b[J";
 
 #[derive(Default)]
 pub(super) struct Screen {
@@ -33,6 +37,14 @@ impl Screen {
         }
     }
 
+    pub fn clear(&mut self) {
+        *self = Self { size: self.size, ..Self::default() };
+    }
+
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
     /// Draws the old picture on a new model, so that no wide character is ever cut in half.
     pub fn resize(&mut self, size: Size) {
         let picture = self.model.is_some().then(|| self.repaint());
@@ -46,7 +58,7 @@ impl Screen {
     pub fn repaint(&mut self) -> Vec<u8> {
         let picture = self.model().screen().state_formatted();
         let picture = if picture.len() > PICTURE_BYTES { &[] } else { picture.as_bytes() };
-        [b"\x1bc", &self.modes.restore()[..], picture, self.modes.unfinished()].concat()
+        [RESET, &self.modes.restore()[..], picture, self.modes.unfinished()].concat()
     }
 
     pub fn text(&mut self) -> String {

@@ -1,23 +1,30 @@
-//! The last mebibyte of output, addressed by offset.
+//! The last of the output, addressed by offset.
 
 use std::collections::VecDeque;
 
+use super::Size;
 use super::screen::Screen;
-
-pub(super) const CAPACITY: usize = 1024 * 1024;
+use super::timing::Timing;
+use crate::process;
+use crate::protocol::terminal::{Bytes, Recording};
 
 pub(super) struct Scrollback {
     bytes: VecDeque<u8>,
+    capacity: usize,
     start: u64,
+    timing: Timing,
     /// Played only when someone asks, or when bytes that it has not seen would be dropped.
     screen: Screen,
     /// How many of `bytes` it has seen.
     played: usize,
+    /// False from a gap until the screen is given.
+    knows_screen: bool,
 }
 
 impl Scrollback {
-    pub fn new(start: u64) -> Self {
-        Self { bytes: VecDeque::new(), start, screen: Screen::default(), played: 0 }
+    pub fn new(start: u64, capacity: usize) -> Self {
+        let (bytes, timing, screen) = Default::default();
+        Self { bytes, capacity, start, timing, screen, played: 0, knows_screen: true }
     }
 
     pub fn start(&self) -> u64 {
@@ -33,9 +40,50 @@ impl Scrollback {
         self.start = offset;
     }
 
+    /// Drops what is held, since the bytes from there to `offset` will never come.
+    pub fn skip_to(&mut self, offset: u64) {
+        self.screen.clear();
+        let screen = std::mem::take(&mut self.screen);
+        *self = Self { screen, knows_screen: false, ..Self::new(offset, self.capacity) };
+    }
+
+    pub fn knows_screen(&self) -> bool {
+        self.knows_screen
+    }
+
+    /// Takes `repaint` as the screen at [`Self::end`]. With none, what is held has to do.
+    pub fn set_screen(&mut self, repaint: Option<&[u8]>) {
+        if let Some(repaint) = repaint {
+            self.screen.clear();
+            self.screen.play(repaint);
+            self.played = self.bytes.len();
+        }
+        self.knows_screen = true;
+    }
+
+    pub fn resize(&mut self, size: Size) {
+        if size != self.screen.size() {
+            self.screen().resize(size);
+            self.note_time(0);
+        }
+    }
+
+    pub fn recording(&mut self) -> Recording {
+        Recording {
+            start: self.start,
+            data: Bytes(self.read(0, usize::MAX)),
+            marks: self.timing.marks(self.bytes.len()),
+            screen: (self.start > 0).then(|| Bytes(self.screen().repaint())),
+        }
+    }
+
+    fn note_time(&mut self, printed: usize) {
+        self.timing.note(printed, self.screen.size(), self.bytes.len(), process::now());
+    }
+
     pub fn append(&mut self, bytes: &[u8]) {
-        for chunk in bytes.chunks(CAPACITY) {
-            let excess = (self.bytes.len() + chunk.len()).saturating_sub(CAPACITY);
+        for chunk in bytes.chunks(self.capacity) {
+            let excess = (self.bytes.len() + chunk.len()).saturating_sub(self.capacity);
             let unplayed = parts(&self.bytes, self.played, excess.saturating_sub(self.played));
             unplayed
                 .into_iter()
@@ -47,6 +95,7 @@ impl Scrollback {
             let needed = (self.bytes.len() + chunk.len()).next_power_of_two();
             self.bytes.reserve_exact(needed - self.bytes.len());
             self.bytes.extend(chunk);
+            self.note_time(chunk.len());
         }
     }
 
