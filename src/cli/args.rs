@@ -34,6 +34,8 @@ pub enum Command {
     /// Make, read and steer cards
     #[command(subcommand)]
     Card(Card),
+    /// Show a session's terminal in yours, and type into it
+    Attach(super::attach::Args),
     /// Describe an area of the project for the agents that work on it
     #[command(subcommand)]
     Tag(Tag),

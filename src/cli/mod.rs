@@ -1,6 +1,7 @@
 //! The entry: reads flags and the environment once, wires the parts together, and prints.
 
 mod args;
+mod attach;
 mod cards;
 mod client;
 mod daemon;
@@ -73,6 +74,9 @@ fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
         Command::Doctor(agent) => finish(in_runtime(env, doctor::run(env, agent, json))),
         Command::Serve(args) => {
             finish(in_runtime(env, async { serve::run(args, settings()?, json).await }))
+        }
+        Command::Attach(args) => {
+            finish(in_runtime(env, async { attach::run(args, settings()?).await }))
         }
         Command::Card(command) => {
             finish(in_runtime(env, async { cards::card(command, settings()?, json).await }))

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::socket::{Events, Lost, Socket};
@@ -64,9 +64,9 @@ impl Link {
         &mut self,
         news: &UnboundedSender<Incoming>,
     ) -> Result<std::convert::Infallible, Lost> {
-        let token = self.shared.token.borrow().clone();
+        let auth = json!({ "token": *self.shared.token.borrow() });
         let (socket, mut events) =
-            Socket::connect(&self.shared.endpoint, &token, self.shared.timeout).await?;
+            Socket::connect(&self.shared.endpoint, "/", auth, self.shared.timeout).await?;
         let answer = socket.call(ConnectAgent::METHOD, self.hello.clone()).await?;
         let welcome = answer.and_then(super::read_reply::<ConnectAgent>).map_err(|refusal| {
             let kind = if refusal.is_transient() { Lost::Broken } else { Lost::Rejected };

@@ -4,6 +4,7 @@ mod dial;
 mod http;
 mod link;
 mod socket;
+mod viewer;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,6 +18,7 @@ use crate::protocol::terminal::{Command, Frame};
 use crate::protocol::{self, Delivery, Refusal, Secret, limits};
 pub use dial::Endpoint;
 pub use http::{Http, Method};
+pub use viewer::Viewer;
 
 pub struct Settings {
     pub endpoint: Rc<Endpoint>,

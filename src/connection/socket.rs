@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use rust_socketio::asynchronous::{Client, ClientBuilder};
 use rust_socketio::{Event, Payload, TransportType};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use super::Endpoint;
 use crate::process::socket::OpenSockets;
-use crate::protocol::{Refusal, Secret, calls};
+use crate::protocol::{Refusal, calls};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Lost {
@@ -61,22 +61,17 @@ pub(super) struct Events(mpsc::UnboundedReceiver<(Event, Value)>);
 impl Socket {
     pub async fn connect(
         endpoint: &Endpoint,
-        token: &Secret,
+        namespace: &str,
+        auth: Value,
         limit: Duration,
     ) -> Result<(Self, Events), Lost> {
         let accepted = async {
             let (builder, mut events) = with_callbacks(builder_for(endpoint).await?);
-            let builder = builder.auth(json!({ "token": token })).reconnect(false);
+            let builder = builder.namespace(namespace).auth(auth).reconnect(false);
             let (client, tcp) = open(builder.transport_type(TransportType::Websocket)).await?;
             let socket = Self { client, tcp, timeout: limit };
             // `connect` returns before the server has looked at the token.
-            let first = tokio::select! {
-                biased;
-                first = events.0.recv() => first,
-                // The reader may not yet have seen the refusal that came with the close.
-                () = socket.closed() => timeout(LAST_READ, events.0.recv()).await.ok().flatten(),
-            };
-            match first {
+            match socket.or_closed(events.0.recv()).await.flatten() {
                 Some((Event::Connect, _)) => Ok((socket, events)),
                 Some((_, detail)) => Err(refusal(detail.as_str().unwrap_or_default())),
                 None => Err(Lost::closed()),
@@ -96,12 +91,7 @@ impl Socket {
             // The crate's own timeout leaks the ack and can panic its reader.
             let sent = self.client.emit_with_ack(event, payload, Duration::MAX, on_ack);
             sent.await.map_err(Lost::broken)?;
-            tokio::select! {
-                biased;
-                ack = acks.recv() => ack,
-                () = self.closed() => timeout(LAST_READ, acks.recv()).await.ok().flatten(),
-            }
-            .ok_or_else(Lost::closed)
+            self.or_closed(acks.recv()).await.flatten().ok_or_else(Lost::closed)
         };
         let ack = timeout(self.timeout, answered).await.unwrap_or(Err(Lost::Silent))?;
         Ok(calls::from_ack(unwrap_ack(ack)))
@@ -116,6 +106,17 @@ impl Socket {
 
     pub fn close(&self) {
         let _ = self.tcp.0.get_ref().shutdown(Shutdown::Both);
+    }
+
+    /// None if the connection closes first. The reader may not yet have seen what came with the
+    /// close, so it gets a moment.
+    pub async fn or_closed<T>(&self, news: impl Future<Output = T>) -> Option<T> {
+        let mut news = pin!(news);
+        tokio::select! {
+            biased;
+            news = &mut news => Some(news),
+            () = self.closed() => timeout(LAST_READ, news).await.ok(),
+        }
     }
 
     pub async fn closed(&self) {

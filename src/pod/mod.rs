@@ -11,6 +11,7 @@ mod merge_check;
 mod outbox;
 mod progress;
 mod prompts;
+mod recording;
 mod runner;
 mod session;
 mod shell;

@@ -8,10 +8,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::children::ChildSessionSource;
 use super::session::Session;
-use super::{Exit, keeper, transcript};
-use crate::connection::Method;
+use super::{Exit, keeper, recording, transcript};
 use crate::protocol::Status;
-use crate::protocol::api::files;
 use crate::rules::lifecycle::Phase;
 use crate::{process, rules::text};
 
@@ -87,25 +85,7 @@ pub async fn run(
 async fn store_files(session: &Session) {
     session.send_frames().await;
     transcript::upload(session).await;
-    store_terminal(session).await;
-}
-
-#[allow(dead_code)]
-pub async fn store_terminal_on_request(session: Rc<Session>) {
-    loop {
-        session.terminal.recording_wanted().await;
-        store_terminal(&session).await;
-    }
-}
-
-async fn store_terminal(session: &Session) {
-    if session.welcome.borrow().stores_files && session.connection.is_up() {
-        let json = crate::protocol::encode(&session.terminal.recording()).to_string();
-        let http = session.connection.http();
-        if let Err(refusal) = http.send(Method::PUT, files::TERMINAL, &[], json.into()).await {
-            tracing::warn!("the terminal's recording was not stored: {refusal}");
-        }
-    }
+    recording::upload(session).await;
 }
 
 /// Says whether the board has everything but, at worst, this last status.

@@ -54,10 +54,11 @@ pub async fn run(
     let signals = StopSignals::catch()?;
     let (door, listener) = Door::open()?;
     let (session, incoming) = Session::open(config, secrets, door)?;
-    // These three outlive the closing, since the shutdown still needs them.
+    // These outlive the closing, since the shutdown still needs them.
     spawn_local(session.outbox.clone().deliver(session.connection.clone()));
     spawn_local(door::serve(session.clone(), listener));
     spawn_local(stream_terminal(session.clone()));
+    spawn_local(super::recording::upload_on_request(session.clone()));
     session.spawn(credentials::keep_token_fresh);
 
     let mut runner = Runner {
