@@ -6,7 +6,6 @@
 #[expect(dead_code, reason = "the rig serves the tests too")]
 mod rig;
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -108,32 +107,20 @@ fn start() {
 }
 
 fn idle() {
-    const WATCH: Duration = Duration::from_secs(60);
     let (world, board) = (World::without_repository(), NodeBoard::start(card(None)));
     let subjects = [shell_pod(&world, &board, 0).1, peer(&world).1];
-    let field = |path: String, name: &str| -> f64 {
-        let status = fs::read_to_string(path).unwrap();
-        let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-        value.split_whitespace().next().unwrap().parse().unwrap()
-    };
-    let wake_ups = |subject: &Process| -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", subject.pid())).unwrap().flatten();
-        threads
-            .map(|thread| {
-                field(format!("{}/status", thread.path().display()), "voluntary_ctxt_switches:")
-            })
-            .sum()
-    };
-    std::thread::sleep(Duration::from_secs(40));
-    let before = subjects.each_ref().map(wake_ups);
-    std::thread::sleep(WATCH);
-    let [ours, theirs] = subjects
-        .each_ref()
-        .map(|subject| field(format!("/proc/{}/status", subject.pid()), "VmRSS:") / 1024.0);
+    std::thread::sleep(Duration::from_secs(100));
+    let [ours, theirs] = subjects.each_ref().map(|subject| {
+        let shells =
+            world.sh_in(&world.root, &format!("cat /proc/{}/task/*/children", subject.pid()));
+        assert!(!shells.is_empty(), "its shell has ended");
+        let kib = world.sh_in(
+            &world.root,
+            &format!("awk '/VmRSS/ {{print $2}}' /proc/{}/status", subject.pid()),
+        );
+        kib.parse::<f64>().unwrap() / 1024.0
+    });
     row("Idle RSS with one terminal, MiB", ours, ("sandbox-agent", theirs), "0.5");
-    let [ours, theirs] =
-        [0, 1].map(|side| (wake_ups(&subjects[side]) - before[side]) / WATCH.as_secs_f64());
-    row("Idle wake-ups a second", ours, ("sandbox-agent", theirs), "");
 }
 
 /// From the agent's exit to the stored snapshot, with no remote, since the baseline pushes nothing.

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::store::Tx;
-use super::{Board, Settings, cards, leases, mail, views};
+use super::{Board, Settings, cards, children, leases, mail, views};
 use crate::protocol::api::*;
 use crate::protocol::calls::Empty;
 use crate::protocol::{self, Card, CardStatus, Refusal};
@@ -32,9 +32,11 @@ macro_rules! answer {
 }
 
 impl Board {
-    pub async fn request(&self, name: &str, body: Value) -> Result<Value, Refusal> {
+    pub async fn request(&self, name: &str, mut body: Value) -> Result<Value, Refusal> {
+        self.0.settings.secrets.mask_json(&mut body);
         let launches = self.0.settings.launches;
         answer!(name, body, {
+            Project {} => Ok(self.0.settings.project.clone()),
             ListCards {} => self.list(),
             ShowCard { card } => self.read(|tx| views::card(tx, tx.card(&card)?, u32::MAX)),
             ListTags {} => self.read(|tx| tx.tags()),
@@ -56,13 +58,11 @@ impl Board {
             Interrupt { card } => self.act(&card, mail::interrupt),
             Start { card } => self.start(card),
             Build { card } => self.act(&card, |tx, card| build(tx, card, launches)),
-            Stop { card } => self.act(&card, |tx, card| {
-                leases::stop(tx, &leases::running(tx, &card)?)
-            }),
+            Stop { card } => self.stop(&card),
             Complete { card } => self.act(&card, |tx, card| close(tx, card, CardStatus::Complete)),
             Cancel { card } => self.act(&card, |tx, card| close(tx, card, CardStatus::Cancelled)),
             OpenTerminal { card, mode } => self.write(|tx| {
-                views::session(tx, leases::terminal(tx, &tx.card(&card)?, mode)?)
+                views::session(tx, children::terminal(tx, &tx.card(&card)?, mode)?)
             }),
             Release { session, note } => self.write(|tx| {
                 leases::release(tx, &tx.session(&session)?, note.as_deref()).map(|()| Empty {})
@@ -99,6 +99,18 @@ impl Board {
             let (card, session) = leases::claim(tx, claim, self.0.url.get().cloned())?;
             let token = self.0.signer.sign(&session)?;
             Ok(Lease { card, token, mode: session.mode, session_id: session.id, cursor })
+        })
+    }
+
+    fn stop(&self, card: &str) -> Result<CardView, Refusal> {
+        let lease = self.read(|tx| leases::running(tx, &tx.card(card)?))?;
+        // No one would hear the order, and nothing of ours will start that pod again.
+        let is_gone = lease.pod.is_none()
+            && lease.terms.holder.is_none()
+            && !super::lock(&self.0.links).contains_key(&lease.id);
+        self.act(card, |tx, _| match is_gone {
+            true => leases::release(tx, &lease, Some("Stopped while its pod was away.")),
+            false => leases::stop(tx, &lease),
         })
     }
 
@@ -172,7 +184,7 @@ impl Board {
 
 fn build(tx: &Tx, card: Card, launches: bool) -> Result<(), Refusal> {
     let id = card.id.clone();
-    leases::press_build(tx, card)?;
+    children::press_build(tx, card)?;
     if launches && tx.lease_of(&id)?.is_none() {
         leases::enqueue(tx, &id)?;
     }

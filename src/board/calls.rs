@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::store::{Session, Tx};
 use super::watcher::Care;
-use super::{Board, leases, mail, tools};
+use super::{Board, children, leases, mail, tools};
 use crate::protocol::calls::{
     Call, CallTool, ConnectAgent, Empty, RefreshGitCredential, RefreshToken,
     ReportBuilderSpawnFailure, ReportGitCredentialFailure, ReportReviewSpawnFailure, Sync, Synced,
@@ -25,8 +25,9 @@ impl Board {
         &self,
         caller: &str,
         method: &str,
-        payload: Value,
+        mut payload: Value,
     ) -> Result<Value, Refusal> {
+        self.0.settings.secrets.mask_json(&mut payload);
         if payload["sessionId"] != caller {
             return Err(Refusal::forbidden("`sessionId` is not the session of this token"));
         }
@@ -51,7 +52,7 @@ impl Board {
         payload: Value,
     ) -> Result<Value, Refusal> {
         let end_orphan = |child: String, error: String| {
-            leases::end_orphan(tx, session, &child, &error).map(|()| Empty {})
+            children::end_orphan(tx, session, &child, &error).map(|()| Empty {})
         };
         match method {
             ReportBuilderSpawnFailure::METHOD => {
@@ -106,7 +107,7 @@ impl Board {
                 .iter()
                 .filter(|child| child.live && !child.is_main() && child.pod.is_none())
             {
-                leases::order_spawn(tx, child)?;
+                children::order_spawn(tx, child)?;
             }
         }
         let mut card = tx.card(&session.card)?;
@@ -116,17 +117,19 @@ impl Board {
         }
         let budget = limits::TEXT.saturating_sub(limits::json_size(&card));
         let hears_messages = matches!(session.lane(), "plan" | "build");
+        let unfinished = tx
+            .sessions_of_card(&card.id)?
+            .iter()
+            .any(|other| other.owes_turn && other.lane() == session.lane());
         Ok(Welcome {
             earlier_messages: mail::earlier_messages(
                 tx,
                 &card.id,
+                unfinished,
                 if hears_messages { budget } else { 0 },
             )?,
             answered: tools::is_answered(tx, session)?,
-            unfinished: tx
-                .sessions_of_card(&card.id)?
-                .iter()
-                .any(|other| other.owes_turn && other.lane() == session.lane()),
+            unfinished,
             repo_url: self.0.settings.repo_url.clone(),
             role: Some(session.role),
             stores_files: true,
@@ -192,12 +195,12 @@ fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
             let card = tx.card(&session.card)?;
             let may = session.role == Role::Planner && card.agent_mode == Some(AgentMode::Auto);
             if may && crate::rules::card::check_unfinished(&card).is_ok() {
-                leases::hand_over(tx, session)?;
+                children::hand_over(tx, session)?;
             }
         }
         // An event can't be refused, or the outbox would never drain.
         Event::ChildFailed { session_id, error } => {
-            match leases::end_orphan(tx, session, session_id, error) {
+            match children::end_orphan(tx, session, session_id, error) {
                 Err(refusal) if refusal.is_transient() => return Err(refusal),
                 _ => {}
             }

@@ -1,12 +1,11 @@
-//! Who has a card: claims, the handoff to a builder, and the end of a lease.
+//! Who has a card: claims, the queue for a pod, and the end of a lease.
 
 use super::store::{Pod, Session, Terms, Tx};
 use super::watcher::Care;
 use crate::process;
 use crate::protocol::api::Claim;
 use crate::protocol::{
-    AgentMode, Card, CardStatus, Event, Failure, Push, Refusal, Role, RunnerMode, Secret, Spawn,
-    Stage, Standing, Status, Timestamp, Until,
+    Card, CardStatus, Event, Push, Refusal, Role, RunnerMode, Standing, Status, Timestamp,
 };
 use crate::rules::mode::ModeController;
 use crate::rules::{self, text};
@@ -54,7 +53,7 @@ pub(super) fn start_over(tx: &Tx, card: &mut Card) -> Result<(), Refusal> {
     Care::update(tx, &card.id, |care| care.memory.start_over())
 }
 
-fn open(
+pub(super) fn open(
     tx: &Tx,
     card: &str,
     lease: Option<&str>,
@@ -101,49 +100,6 @@ fn is_abandoned(lease: &Session) -> bool {
     }
 }
 
-/// The live session that builds, making a child of the lease if there is none.
-pub(super) fn builder(tx: &Tx, lease: &Session) -> Result<Session, Refusal> {
-    let sessions = tx.sessions_of_lease(&lease.id)?;
-    if let Some(builder) = sessions.into_iter().find(|s| s.live && s.lane() == "build") {
-        return Ok(builder);
-    }
-    let terms = lease.terms.clone();
-    let builder = open(tx, &lease.card, Some(&lease.id), RunnerMode::Task, Role::Builder, terms)?;
-    order_spawn(tx, &builder)?;
-    // Only the builder can act on them now.
-    tx.forward_mail(&lease.id, &builder.id)?;
-    if tx.card(&lease.card)?.pull_request.is_none() {
-        set_status(tx, &lease.card, CardStatus::InProgress)?;
-    }
-    Ok(builder)
-}
-
-/// A new session for each commit, so that it has neither the builder's context nor an old opinion.
-pub(super) fn reviewer(tx: &Tx, lease: &Session, head: &str) -> Result<(), Refusal> {
-    let opened = open(
-        tx,
-        &lease.card,
-        Some(&lease.id),
-        RunnerMode::Review,
-        Role::Review,
-        lease.terms.clone(),
-    )?;
-    let reviewer = Session { reviews: Some(head.to_owned()), ..opened };
-    tx.save_session(&reviewer)?;
-    order_spawn(tx, &reviewer)
-}
-
-/// A person's own TUI or shell in the card's pod.
-pub(super) fn terminal(tx: &Tx, card: &Card, mode: Option<RunnerMode>) -> Result<Session, Refusal> {
-    let mode = mode.filter(|mode| matches!(mode, RunnerMode::Adhoc | RunnerMode::Shell));
-    let mode = mode.ok_or_else(|| Refusal::invalid("a terminal's mode is adhoc or shell"))?;
-    let lease = running(tx, card)?;
-    let session =
-        open(tx, &card.id, Some(&lease.id), mode, ModeController::child(mode).role(), lease.terms)?;
-    order_spawn(tx, &session)?;
-    Ok(session)
-}
-
 pub(super) fn running(tx: &Tx, card: &Card) -> Result<Session, Refusal> {
     tx.lease_of(&card.id)?
         .ok_or_else(|| Refusal::conflict(format!("{} has no pod; start it first", card.slug)))
@@ -164,97 +120,17 @@ pub(super) fn enqueue(tx: &Tx, card: &str) -> Result<Session, Refusal> {
     give_pod(tx, session)
 }
 
-fn give_pod(tx: &Tx, session: Session) -> Result<Session, Refusal> {
+pub(super) fn give_pod(tx: &Tx, session: Session) -> Result<Session, Refusal> {
     let session = Session { status: Status::Queued, pod: Some(Pod::default()), ..session };
     tx.save_session(&session)?;
     tx.stir_launcher();
     Ok(session)
 }
 
-/// The token is left empty here, and is signed when the push is sent.
-pub(super) fn order_spawn(tx: &Tx, child: &Session) -> Result<(), Refusal> {
-    let card = tx.card(&child.card)?;
-    let spawn = Spawn {
-        session_id: child.id.clone(),
-        session_jwt: Secret::new(""),
-        mode: Some(child.mode),
-        branch: None,
-        checkout_ref: child.reviews.clone(),
-        pr_number: card.pull_request.and_then(|pull| pull.number),
-        agent_name: card.agent_name.filter(|_| child.role != Role::Review),
-    };
-    let push = match child.mode {
-        RunnerMode::Review => Push::SpawnReview(spawn),
-        RunnerMode::Adhoc | RunnerMode::Shell => Push::SpawnTui(spawn),
-        RunnerMode::Plan | RunnerMode::Task | RunnerMode::Pack => Push::SpawnBuilder(spawn),
-    };
-    tx.push(&child.card, Some(&child.lease), &push)
-}
-
-/// Planning is over. On an `auto` card the build follows; on any other, a person presses Build.
-pub(super) fn hand_over(tx: &Tx, planner: &mut Session) -> Result<bool, Refusal> {
-    let card = tx.card(&planner.card)?;
-    let builds = matches!(card.agent_mode, Some(AgentMode::Auto | AgentMode::Building))
-        && planner.terms.until != Some(Until::Plan);
-    if !builds {
-        set_status(tx, &card.id, CardStatus::Open)?;
-    } else if planner.mode == RunnerMode::Plan {
-        builder(tx, &tx.session(&planner.lease)?)?;
-    } else {
-        planner.role = Role::Builder;
-    }
-    Ok(builds)
-}
-
-/// The Build button.
-pub(super) fn press_build(tx: &Tx, mut card: Card) -> Result<(), Refusal> {
-    rules::card::check_unfinished(&card)?;
-    card.agent_mode = Some(AgentMode::Building);
-    tx.save_card(&card)?;
-    let Some(mut lease) = tx.lease_of(&card.id)? else { return Ok(()) };
-    if lease.terms.until == Some(Until::Plan) {
-        return Ok(());
-    }
-    let mut modes = ModeController::resume(lease.mode, card.agent_mode, lease.role);
-    modes.on_server_mode(card.agent_mode);
-    lease.role = modes.role();
-    tx.save_session(&lease)?;
-    tx.push(&card.id, Some(&lease.id), &Push::ModeChange { agent_mode: card.agent_mode })?;
-    builder(tx, &lease)?;
-    set_status(tx, &card.id, CardStatus::InProgress)
-}
-
 pub(super) fn set_status(tx: &Tx, card: &str, status: CardStatus) -> Result<(), Refusal> {
     let card = tx.card(card)?;
     rules::card::check_unfinished(&card)?;
     tx.save_card(&Card { status: Some(status), ..card })
-}
-
-/// Ends a child that its pod could not run, and reopens the card if that was its builder.
-pub(super) fn end_orphan(
-    tx: &Tx,
-    parent: &Session,
-    child: &str,
-    error: &str,
-) -> Result<(), Refusal> {
-    let mut child =
-        tx.session(child).ok().filter(|child| child.lease == parent.id && !child.is_main());
-    let child =
-        child.as_mut().ok_or_else(|| Refusal::forbidden("that is no child of this session"))?;
-    if !child.live {
-        return Ok(());
-    }
-    let reason = format!("The {} session failed: {}", child.role, text::head(error, 4096));
-    (child.live, child.status) = (false, Status::Failed(Failure::transient(Stage::Pod, &reason)));
-    tx.save_session(child)?;
-    tx.post(&child.card, SYSTEM, &reason)?;
-    tx.tend(&child.card);
-    if child.role == Role::Review && parent.pod.is_some() && child.pod.is_none() {
-        let opened =
-            open(tx, &child.card, Some(&parent.id), child.mode, child.role, child.terms.clone())?;
-        give_pod(tx, Session { reviews: child.reviews.clone(), ..opened })?;
-    }
-    if child.lane() == "build" { reopen(tx, &child.card) } else { Ok(()) }
 }
 
 /// Ends the lease with all its sessions.

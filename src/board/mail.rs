@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::leases;
 use super::store::{Session, Tx};
+use super::{children, leases};
 use crate::protocol::{Card, CardStatus, Push, Refusal, Status, limits};
 use crate::rules::{self, text};
 
@@ -42,7 +42,7 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
     }
     // Once a card has been handed over, its builder listens, even if it must be started again.
     let handed_over = sessions.iter().any(|session| session.lane() == "build");
-    let listener = if handed_over { leases::builder(tx, &lease)? } else { lease };
+    let listener = if handed_over { children::builder(tx, &lease)? } else { lease };
     if was_asked && card.status == Some(CardStatus::Open) {
         leases::set_status(tx, &card.id, rules::card::claimed_status(&card, listener.terms.until))?;
     }
@@ -89,9 +89,10 @@ pub(super) fn interrupt(tx: &Tx, card: Card) -> Result<(), Refusal> {
 pub(super) fn earlier_messages(
     tx: &Tx,
     card: &str,
+    all: bool,
     mut budget: usize,
 ) -> Result<Vec<String>, Refusal> {
-    let fitting = tx.delivered(card, 100)?.into_iter().map_while(|push| {
+    let fitting = tx.delivered(card, all, 100)?.into_iter().map_while(|push| {
         let Push::Message { text, .. } = push else { return None };
         budget = budget.checked_sub(limits::json_size(&text) + 1)?;
         Some(text)

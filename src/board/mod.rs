@@ -3,6 +3,7 @@
 mod api;
 mod calls;
 mod cards;
+mod children;
 mod diffs;
 mod files;
 mod http;
@@ -28,6 +29,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use crate::process;
 use crate::protocol::{Refusal, Secret, Timestamp};
+use crate::rules::mask::Secrets;
 pub use launcher::Launcher;
 use store::{Store, Tx};
 use tokens::Signer;
@@ -43,6 +45,8 @@ pub struct Settings {
     pub project_token: Option<Secret>,
     /// What pods are given for pushing.
     pub git_token: Option<Secret>,
+    /// Masked in all that people and sessions send, along with the board's own tokens.
+    pub secrets: Secrets,
     /// Whether a confirmation waits for the disk, and so survives a power cut.
     pub durable: bool,
     /// Whether a launcher starts the pods of the cards that are started.
@@ -80,15 +84,21 @@ fn folder(state_dir: &Path) -> PathBuf {
 }
 
 impl Board {
-    pub fn open(settings: Settings) -> Result<Self, Refusal> {
+    pub fn open(mut settings: Settings) -> Result<Self, Refusal> {
         let mut store = Store::open(&folder(&settings.state_dir), settings.durable)?;
         let (signing_key, own_token) = store
             .write(&settings.project, |tx| {
                 Ok((tx.secret("signing_key")?, tx.secret("project_token")?))
             })?
             .0;
+        let project_token = settings.project_token.clone().unwrap_or(own_token);
+        settings
+            .git_token
+            .iter()
+            .chain([&project_token])
+            .for_each(|token| settings.secrets.add(token.expose()));
         let board = Self(Arc::new(Inner {
-            project_token: settings.project_token.clone().unwrap_or(own_token),
+            project_token,
             signer: Signer::new(&signing_key)?,
             store: Mutex::new(store),
             links: Mutex::default(),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::store::{Session, Tx};
 use super::watcher::{Care, Wanted};
-use super::{Board, cards, leases};
+use super::{Board, cards, children, leases};
 use crate::protocol::api::NewCard;
 use crate::protocol::calls::{self, CallTool, Seen};
 use crate::protocol::tools::{CreatePullRequest, ReadTaskChat, Tool, UpdateTask};
@@ -129,7 +129,7 @@ impl Action<'_> {
             }
             Tool::FinishPlanning(_) => {
                 rules::card::check_plan_is_whole(&self.card)?;
-                let builds = leases::hand_over(self.tx, self.session)?;
+                let builds = children::hand_over(self.tx, self.session)?;
                 let next =
                     if builds { "The build starts now." } else { "A person will start the build." };
                 return Ok(json!({ "next": format!("{next} End your turn.") }));
@@ -255,7 +255,9 @@ impl Action<'_> {
 
     /// The forge is slow, so the watcher opens it and the result follows as a push.
     fn open_pull_request(&mut self, request: CreatePullRequest) -> Result<Value, Refusal> {
-        let Some(Seen::Pushed { head }) = self.seen.take() else { return Err(unseen("the push")) };
+        let Some(Seen::Pushed { head, keep_text }) = self.seen.take() else {
+            return Err(unseen("the push"));
+        };
         let CreatePullRequest { title, body, head: branch, base } = request;
         self.card.base_branch = self.card.base_branch.take().or(base.clone());
         if branch != self.card.branch || base != self.card.base_branch {
@@ -264,6 +266,8 @@ impl Action<'_> {
             ));
         }
         self.tx.save_card(&self.card)?;
+        let old = self.card.pull_request.take().filter(|_| keep_text);
+        let (title, body) = old.map_or((title, body), |old| (old.title, old.body));
         let caller = Some((self.session.id.clone(), self.request_id.to_owned()));
         Care::update(self.tx, &self.card.id, |care| {
             care.wanted = Some(Wanted { title, body, head, caller })

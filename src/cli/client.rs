@@ -35,6 +35,7 @@ impl Client {
             repo_url: None,
             project_token: None,
             git_token: None,
+            secrets: settings.secrets(),
             durable: false,
             launches: false,
         })?))

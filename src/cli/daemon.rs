@@ -14,10 +14,6 @@ pub async fn run(env: &Env) -> Result<u8, Error> {
     let config = configure(&settings, scratch.path())?;
     let secrets =
         log::start(&settings, &[("card", &config.task_id), ("session", &config.session_id)]);
-    let ours = [vars::TASK_TOKEN, vars::PROJECT_TOKEN];
-    for name in [&ours[..], vars::FORGE_TOKENS, vars::MODEL_TOKENS].concat() {
-        secrets.borrow_mut().add(env.get(name).unwrap_or_default().trim());
-    }
     let sources: Vec<Box<dyn ChildSessionSource>> = match config.parent {
         Some(Parent::Session) => Vec::new(),
         _ => vec![

@@ -24,6 +24,7 @@ pub fn start(settings: &Settings, fields: &[(&str, &str)]) -> Rc<RefCell<Secrets
         .with_target(false)
         .with_writer(writer);
     let _ = if json { builder.json().flatten_event(true).try_init() } else { builder.try_init() };
+    SECRETS.with(|secrets| secrets.replace(settings.secrets()));
     SECRETS.with(Rc::clone)
 }
 

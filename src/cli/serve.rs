@@ -44,15 +44,13 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
         repo_url: Some(repo_url),
         project_token: settings.project_token.clone(),
         git_token: access.token.clone().or_else(given),
+        secrets: settings.secrets(),
         durable: true,
         launches,
     })?;
     let watcher = access.watcher(&board, &survey, &settings, &site).await?;
     let url = board.listen_again(args.listen).await?;
-    let tokens = vars::FORGE_TOKENS.iter().filter_map(|name| settings.env.get(name));
-    tokens
-        .chain([board.project_token().expose()])
-        .for_each(|token| secrets.borrow_mut().add(token));
+    secrets.borrow_mut().add(board.project_token().expose());
     let made = settings.project_token.is_none().then(|| board.project_token().expose());
     if json {
         print::json(&json!({ "url": url, "token": made }));

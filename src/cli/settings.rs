@@ -12,6 +12,7 @@ use crate::harness::{Claude, CommandAgent, Harness};
 use crate::process::Env;
 use crate::protocol::{AgentKind, AgentMode, Place, RunnerMode, Secret, vars};
 use crate::rules::lifecycle::Timeouts;
+use crate::rules::mask::Secrets;
 use crate::workspace::{Sandbox, Site};
 
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
@@ -167,6 +168,19 @@ impl Settings {
     pub fn turn_sandbox_off(&mut self) {
         self.sandbox = Sandbox::Off;
         self.env.set(vars::SANDBOX, "off");
+    }
+
+    /// The tokens in the environment.
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        let names =
+            [&[vars::TASK_TOKEN, vars::PROJECT_TOKEN][..], vars::FORGE_TOKENS, vars::MODEL_TOKENS]
+                .concat();
+        names
+            .iter()
+            .filter_map(|name| self.env.get(name))
+            .for_each(|token| secrets.add(token.trim()));
+        secrets
     }
 
     pub fn harness(&self) -> Result<Rc<dyn Harness>, Error> {

@@ -55,6 +55,8 @@ requests! {
         /// Branches that exist, so that the card gets one of its own.
         pub taken_branches: Vec<String>,
     } -> CardView,
+    /// What names the board's repository.
+    "project": Project {} -> String,
     "listCards": ListCards {} -> Vec<CardView>,
     "showCard": ShowCard { pub card: String } -> CardView,
     /// Answers the card's open question, or else queues a message for its agent.

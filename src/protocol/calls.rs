@@ -101,6 +101,9 @@ pub struct CallTool {
 pub enum Seen {
     Pushed {
         head: String,
+        /// The daemon is finishing for the agent, so a pull request that exists keeps its words.
+        #[serde(default, rename = "keepText")]
+        keep_text: bool,
     },
     NoDiff,
     /// The commit that a guide or a review is about.

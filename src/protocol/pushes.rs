@@ -50,6 +50,8 @@ pub enum Push {
 #[serde(rename_all = "camelCase")]
 pub struct Spawn {
     pub session_id: String,
+    /// A missing one is reported as a failed spawn, like any that is malformed.
+    #[serde(default)]
     pub session_jwt: Secret,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<RunnerMode>,

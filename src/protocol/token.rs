@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::RunnerMode;
 
 /// A credential. It prints as a placeholder, so it can't reach a log by accident.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
 

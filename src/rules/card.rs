@@ -32,7 +32,7 @@ pub fn check_claim(
     let slug = &card.slug;
     if let Some(place) = holder {
         return Err(Refusal::conflict(format!(
-            "{slug} is already running {place}; wait for that run, or stop it"
+            "{slug} is already running {place}; wait for that run, or end it with `card stop`"
         )));
     }
     check_unfinished(card)?;

@@ -80,6 +80,11 @@ impl Workspace {
         for mut change in changes {
             let why = match change.kind {
                 Kind::New if incoming.contains(&change.path) => None,
+                Kind::New
+                    if change.path.ancestors().any(|path| self.pin.ignored.contains(path)) =>
+                {
+                    Some("ignored when the run began")
+                }
                 Kind::New => why_withheld(&self.root().join(&change.path)),
                 Kind::Submodule { moved: true, .. } if self.lags_behind(&change.path).await => {
                     change.unstaged = false;

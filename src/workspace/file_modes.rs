@@ -10,18 +10,8 @@ use std::path::{Path, PathBuf};
 use super::Workspace;
 use crate::protocol::Failure;
 
-pub struct FileModes(Vec<(PathBuf, Stamp, fs::Permissions)>);
-
-/// A file with the same stamp has not been replaced or written since.
-type Stamp = (u64, i64, i64);
-
-fn stamp(entry: &fs::Metadata) -> Stamp {
-    if entry.is_dir() {
-        (entry.ino(), 0, 0)
-    } else {
-        (entry.ino(), entry.mtime(), entry.mtime_nsec())
-    }
-}
+/// Each file with its inode, which tells whether a person has replaced it meanwhile.
+pub struct FileModes(Vec<(PathBuf, u64, fs::Permissions)>);
 
 impl Workspace {
     pub async fn file_modes(&self) -> Result<FileModes, Failure> {
@@ -35,7 +25,7 @@ impl Workspace {
         let paths = names.into_iter().map(|name| self.root().join(name)).chain([git_dir.clone()]);
         let modes = paths.chain(in_git).filter_map(|path| {
             let entry = fs::symlink_metadata(&path).ok().filter(|entry| !entry.is_symlink())?;
-            Some((path, stamp(&entry), entry.permissions()))
+            Some((path, entry.ino(), entry.permissions()))
         });
         Ok(FileModes(modes.collect()))
     }
@@ -46,7 +36,7 @@ impl FileModes {
     pub fn restore(&self) -> Vec<String> {
         let changed = self.0.iter().filter(|(path, before, mode)| {
             let now = fs::symlink_metadata(path);
-            now.is_ok_and(|now| stamp(&now) == *before && now.permissions() != *mode)
+            now.is_ok_and(|now| now.ino() == *before && now.permissions() != *mode)
         });
         let restored =
             changed.filter(|(path, _, mode)| fs::set_permissions(path, mode.clone()).is_ok());

@@ -5,15 +5,16 @@ use crate::git::{Change, Kind, Status};
 use crate::protocol::Failure;
 
 impl Workspace {
-    /// Saves the work and returns to where the person was. `Err` says why it stayed put.
-    pub async fn leave(&self, published: Option<&str>) -> Result<(), Failure> {
+    /// Saves the work and returns to where the person was. `Ok` names the loose edits that are now
+    /// only in the snapshot, and `Err` says why it stayed put.
+    pub async fn leave(&self, published: Option<&str>) -> Result<Vec<String>, Failure> {
         let went = self.go_home(published).await;
         self.checkout.update_record(|record| record.released = true)?;
         went
     }
 
-    async fn go_home(&self, published: Option<&str>) -> Result<(), Failure> {
-        let Some(record) = self.checkout.record()? else { return Ok(()) };
+    async fn go_home(&self, published: Option<&str>) -> Result<Vec<String>, Failure> {
+        let Some(record) = self.checkout.record()? else { return Ok(Vec::new()) };
         let changes = self.changes().await?;
         if changes.head.branch == record.home.branch
             && (record.home.branch.is_some() || changes.head == record.home)
@@ -21,7 +22,7 @@ impl Workspace {
             if changes.kept.is_empty() {
                 self.checkout.unpin();
             }
-            return Ok(());
+            return Ok(Vec::new());
         }
         let stay = |why: &str| Err(super::unfit(why));
         if changes.head.branch.as_ref() != Some(&self.pin.branch) {
@@ -64,11 +65,12 @@ impl Workspace {
             self.checkout.unpin();
         }
         self.checkout
-            .update_record(|record| record.left_behind = left.iter().map(Change::name).collect())
+            .update_record(|record| record.left_behind = left.iter().map(Change::name).collect())?;
+        Ok(changes.kept.iter().map(Change::name).collect())
     }
 
     /// A switch that failed before it moved leaves HEAD on the snapshot, which is no place to be.
-    async fn turn_back(&self, why: Failure, entered: bool) -> Result<(), Failure> {
+    async fn turn_back(&self, why: Failure, entered: bool) -> Result<Vec<String>, Failure> {
         let quiet = self.git.without_hooks();
         let stored = self.snapshots.borrow().stored.clone();
         let head = self.changes().await?.head;
@@ -78,10 +80,6 @@ impl Workspace {
         }
         self.checkout.update_record(|record| record.entered = entered)?;
         Err(why)
-    }
-
-    pub async fn has_snapshot(&self) -> bool {
-        matches!(self.find_snapshot().await, Ok(Some(_)))
     }
 
     /// The commit that the card's branch is at, if there is such a branch.

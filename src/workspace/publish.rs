@@ -3,7 +3,7 @@
 use super::Workspace;
 use super::changes::{Changes, has_staged};
 use crate::git::{self, Kind};
-use crate::protocol::{Failure, Stage};
+use crate::protocol::{Failure, Place, Stage};
 use crate::rules::text;
 use crate::rules::turn::Work;
 
@@ -122,6 +122,15 @@ impl Workspace {
         }
         if changes.head.branch.as_ref() != Some(branch) {
             let at = changes.head.branch.as_deref().unwrap_or("no branch");
+            let record =
+                self.checkout.record()?.filter(|_| self.checkout.site.place == Place::Local);
+            // No agent is sent back to work on a person's own branch.
+            if record.is_some_and(|record| record.home.branch.as_deref() == Some(at)) {
+                let reason = format!(
+                    "HEAD was moved back to {at} during the run; switch to {branch} and resume"
+                );
+                return Err(Failure::permanent(Stage::Workspace, reason).into());
+            }
             let fix = format!("Switch back to {branch} and bring your work with you.");
             return setback(
                 Stage::Commit,

@@ -23,6 +23,8 @@ pub struct Pin {
     pub base_ref: String,
     pub project: Project,
     pub uses_lfs: bool,
+    /// The files and folders that git ignored in a person's checkout when the card got it.
+    pub ignored: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

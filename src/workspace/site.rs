@@ -122,13 +122,32 @@ pub fn absolute_url(url: &str, relative_to: &Path) -> String {
         .map_or(url.to_owned(), |path| path.display().to_string())
 }
 
-/// What names a repository's project on a board: its URL, without what varies between clones.
+/// What names a repository's project on a board. Its HTTP and SSH addresses give the same name.
 pub fn project_key(clone_url: &str) -> String {
-    match url::Url::parse(clone_url) {
-        Ok(mut url) if url.has_host() => {
-            let _ = (url.set_username(""), url.set_password(None));
-            url.as_str().trim_end_matches('/').trim_end_matches(".git").to_owned()
+    let scp_like = clone_url
+        .split_once(':')
+        .filter(|(host, path)| !host.contains('/') && !path.starts_with("//"));
+    let as_url = scp_like.map_or(clone_url.to_owned(), |(host, path)| {
+        format!("ssh://{host}/{}", path.trim_start_matches('/'))
+    });
+    let Some(url) = url::Url::parse(&as_url).ok().filter(url::Url::has_host) else {
+        return clone_url.to_owned();
+    };
+    let path = url.path().trim_end_matches('/').trim_end_matches(".git");
+    format!("{}{path}", url.host_str().unwrap_or_default().to_lowercase())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_address_of_a_repository_names_one_project() {
+        for url in [
+            "https://me:pw@Git.example/a/b.git",
+            "git@git.example:a/b.git",
+            "ssh://git@git.example:2222/a/b/",
+        ] {
+            assert_eq!(super::project_key(url), "git.example/a/b");
         }
-        _ => clone_url.to_owned(),
+        assert_eq!(super::project_key("/srv/a:b.git"), "/srv/a:b.git");
     }
 }

@@ -1,5 +1,8 @@
 //! Learns the base and the project's settings, before the work tree or a branch is touched.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use super::project::{self, Project};
 use super::remote::{Heads, Remote};
 use super::{Checkout, unfit};
@@ -14,6 +17,7 @@ pub struct Survey {
     pub project: Project,
     pub forge: ForgeKind,
     pub uses_lfs: bool,
+    pub ignored: BTreeSet<PathBuf>,
     pub remote_branches: Vec<String>,
     /// Whether the work tree's `conveyor.toml` is not the one that counts.
     pub local_config_differs: bool,
@@ -56,6 +60,7 @@ impl Checkout {
         Ok(Survey {
             default: default.to_owned(),
             uses_lfs: self.check_lfs(&base_ref).await?,
+            ignored: self.ignored_files().await?,
             forge: project.forge_kind(self.remote_url()),
             local_config_differs: Project::parse(&local).as_ref() != Ok(&project),
             remote_branches: heads.commits.keys().cloned().collect(),
@@ -88,6 +93,16 @@ impl Checkout {
             None => git.run(&["update-ref", &local, &commit]).await.map(|_| local)?,
         };
         Ok(())
+    }
+
+    /// They are the person's, and stay so if an agent rewrites `.gitignore`.
+    async fn ignored_files(&self) -> Result<BTreeSet<PathBuf>, Failure> {
+        if self.site.place == Place::Pod {
+            return Ok(BTreeSet::new());
+        }
+        let list = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
+        let names = self.confined_git(&Default::default())?.run(&list).await?;
+        Ok(names.split_terminator('\0').map(PathBuf::from).collect())
     }
 
     async fn reach(&self, remote: &Remote<'_>) -> Result<Heads, git::Error> {

@@ -382,3 +382,21 @@ fn state_is_private_to_its_owner_and_a_newer_database_is_left_alone() {
     assert_eq!(refused.code, Some(2));
     assert_has(refused.stderr, "upgrade this one");
 }
+
+#[test]
+fn a_card_whose_pod_has_died_can_be_stopped_and_started_again() {
+    let world = World::new();
+    let board = Served::start(&world);
+    let launch = board.new_card(&world, "building");
+    assert_has(world.finish(&["card", "start", &launch.card]).stderr, "card stop");
+    assert_eq!(world.json(&["card", "stop", &launch.card])["status"], "Open");
+    board.claim(&world, &launch.card);
+}
+
+#[test]
+fn a_checkout_of_another_repository_than_the_boards_is_refused() {
+    let world = World::new();
+    let _board = Served::start(&world);
+    world.git("remote remove origin");
+    assert_has(&world.build("echo hi >file").json(2)["reason"], "the board is for");
+}

@@ -370,3 +370,32 @@ fn a_chat_in_which_the_agent_said_nothing_is_not_complete() {
     assert_has(&run(&world, &["Hello", "--mode", "chat"], "true").json(1)["reason"], "no answer");
     assert_eq!(world.card("hello")["status"], "Open");
 }
+
+#[test]
+fn a_file_that_the_person_had_ignored_stays_theirs_when_the_agent_rewrites_gitignore() {
+    let world = World::new();
+    world.write(".gitignore", "local.cfg\n");
+    world.commit_and_push("Ignore it");
+    world.write("local.cfg", "mine");
+
+    world.build("echo other >.gitignore").json(0);
+
+    assert_eq!(world.remote_git(&format!("diff --name-only main {}", World::BRANCH)), ".gitignore");
+    assert_eq!(world.git("status --short; cat local.cfg"), "mine");
+}
+
+#[test]
+fn edits_that_leave_the_tree_with_the_card_are_named() {
+    let finished = World::new().build("echo half >notes.txt; exit 1");
+    assert_has(finished.stderr, "notes.txt are out of the tree, and kept as refs/conveyor/wip/");
+}
+
+#[test]
+fn a_token_in_a_card_reaches_neither_the_board_nor_a_branch_name() {
+    let world = World::new();
+    world.set("GH_TOKEN", "ghp0123456789abcdef");
+    let report =
+        run(&world, &["Rotate ghp0123456789abcdef", "--mode", "building"], "echo hi >file").json(0);
+    assert_eq!(report["branch"], "conveyor/rotate");
+    assert_eq!(world.sh_in(&world.state, "grep -rl ghp0123456789abcdef . || true"), "");
+}

@@ -82,11 +82,11 @@ impl Tx<'_> {
         self.run(statement, (&session.id, &session.card)).map(drop)
     }
 
-    /// The messages from people that an agent has taken, newest first.
-    pub fn delivered(&self, card: &str, most: u32) -> Result<Vec<Push>, Refusal> {
+    /// The messages that an agent has taken, newest first: people's, and with `all` the board's too.
+    pub fn delivered(&self, card: &str, all: bool, most: u32) -> Result<Vec<Push>, Refusal> {
         let query = "SELECT doc FROM pushes WHERE card = ?1 AND is_message AND handled
-                     AND doc ->> '$.data.source' = 'user' ORDER BY id DESC LIMIT ?2";
-        self.all(query, (card, most), doc)
+                     AND (?3 OR doc ->> '$.data.source' = 'user') ORDER BY id DESC LIMIT ?2";
+        self.all(query, (card, most, all), doc)
     }
 
     pub fn announce(&self, card: &str, author: &str, event: &Event) -> Result<(), Refusal> {

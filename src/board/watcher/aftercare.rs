@@ -1,31 +1,17 @@
-//! Gathers the facts about an open pull request, and does what `rules::aftercare` decides.
+//! Does what `rules::aftercare` decides.
 
 use std::time::Duration;
 
+use super::facts::{Crew, Look, note_checks, read_labels};
 use super::{Care, Watcher, stand, words};
+use crate::board::children;
 use crate::board::leases;
 use crate::board::store::{Session, Tx};
 use crate::forge::Forge;
-use crate::protocol::forge::{Check, CheckState, Checks, Merge, Pull, Remark};
-use crate::protocol::{
-    Card, CardStatus, Failure, Push, Refusal, Role, Stage, Standing, Status, Until,
-};
-use crate::rules::aftercare::{self, Ci, Facts, Step, Trouble};
+use crate::protocol::forge::{Merge, Pull};
+use crate::protocol::{Card, CardStatus, Failure, Push, Refusal, Role, Stage, Standing};
+use crate::rules::aftercare::{self, Ci, Step, Trouble};
 use crate::rules::text;
-
-/// A wake-up holds the logs of this many red jobs, and names the rest.
-const LOGS: usize = 5;
-
-const SHOWN_CHECKS: usize = 200;
-
-/// One look at the forge.
-struct Look {
-    checks: Checks,
-    remarks: Vec<Remark>,
-    labels: Result<Vec<String>, String>,
-    /// The ends of the red jobs' logs, by check id.
-    logs: Vec<(String, String)>,
-}
 
 impl Watcher {
     /// Returns when to look again.
@@ -72,35 +58,6 @@ impl Watcher {
             .write(|tx| Care::keep(tx, id, |care| drop(care.report.take_if(|now| *now == report))))
     }
 
-    async fn look(&self, forge: &dyn Forge, pull: &Pull) -> Result<Look, Refusal> {
-        let checks = forge.checks(pull).await?;
-        let remarks = forge.remarks(pull.number).await?;
-        let labels = read_labels(forge, pull.number).await;
-        let mut logs = Vec::new();
-        for check in checks.runs.iter().filter(|check| check.state == CheckState::Failed).take(LOGS)
-        {
-            let key = format!("{} {}", pull.head, check.id);
-            let known = self
-                .logs
-                .borrow()
-                .iter()
-                .find(|(known, _)| *known == key)
-                .map(|(_, log)| log.clone());
-            let log = match known {
-                Some(log) => log,
-                None => {
-                    let log = forge.job_log(check).await.ok().flatten().unwrap_or_default();
-                    let mut kept = self.logs.borrow_mut();
-                    kept.truncate(10 * LOGS);
-                    kept.push_front((key, log.clone()));
-                    log
-                }
-            };
-            logs.push((check.id.clone(), log));
-        }
-        Ok(Look { checks, remarks, labels, logs })
-    }
-
     /// Decides on the board as it is now, and says whether to merge.
     fn act(&self, tx: &Tx, id: &str, pull: &Pull, look: &Look) -> Result<bool, Refusal> {
         let (card, care) = (note_checks(tx, id, pull, &look.checks)?, tx.care::<Care>(id)?);
@@ -129,7 +86,7 @@ impl Watcher {
                 waiting("the gates on the merge result")?;
             }
             Step::Review => {
-                leases::reviewer(tx, &lease, &pull.head)?;
+                children::reviewer(tx, &lease, &pull.head)?;
                 waiting("the reviewer")?;
             }
             Step::Wake(troubles) => {
@@ -187,7 +144,7 @@ impl Watcher {
             source: Some(if is_red || needs_base { "ci" } else { "review" }.to_owned()),
             pull: card.base_branch.clone().filter(|_| needs_base).into_iter().collect(),
         };
-        tx.push(&card.id, Some(&leases::builder(tx, lease)?.id), &message)
+        tx.push(&card.id, Some(&children::builder(tx, lease)?.id), &message)
     }
 
     /// The labels are read once more, last of all, and the forge itself refuses a head that moved.
@@ -233,88 +190,6 @@ impl Watcher {
             },
         };
         self.board.write(|tx| stand(tx, id, standing))
-    }
-}
-
-/// Returns the card, with the checks that it should show.
-fn note_checks(tx: &Tx, id: &str, pull: &Pull, checks: &Checks) -> Result<Card, Refusal> {
-    let mut card = tx.card(id)?;
-    let brief =
-        |check: &Check| Check { summary: text::one_line(&check.summary, 200), ..check.clone() };
-    let runs: Vec<_> = checks.runs.iter().take(SHOWN_CHECKS).map(brief).collect();
-    if let Some(record) = card
-        .pull_request
-        .as_mut()
-        .filter(|record| record.head == pull.head && record.checks != runs)
-    {
-        record.checks = runs;
-        tx.save_card(&card)?;
-    }
-    Ok(card)
-}
-
-async fn read_labels(forge: &dyn Forge, number: u64) -> Result<Vec<String>, String> {
-    forge.labels(number).await.map_err(|error| error.message)
-}
-
-impl Look {
-    fn facts<'a>(
-        &'a self,
-        card: &'a Card,
-        pull: &'a Pull,
-        until: Option<Until>,
-        crew: &Crew,
-        now: u64,
-    ) -> Facts<'a> {
-        Facts {
-            card,
-            pull,
-            checks: &self.checks,
-            remarks: &self.remarks,
-            labels: self.labels.as_deref().map_err(String::as_str),
-            until,
-            builder_is_busy: crew.builder_is_busy,
-            reviewer_is_busy: crew.reviewer_is_busy,
-            now,
-        }
-    }
-}
-
-#[derive(Default)]
-struct Crew {
-    builder_is_busy: bool,
-    reviewer_is_busy: bool,
-}
-
-impl Crew {
-    /// Also dismisses the reviewers that have finished, or whose commit is no longer the head.
-    fn of(tx: &Tx, lease: &Session, head: &str) -> Result<Self, Refusal> {
-        let mut crew = Self::default();
-        for session in tx.sessions_of_lease(&lease.id)?.into_iter().filter(|session| session.live) {
-            let has_mail = tx
-                .unhandled(&session.id, 0, u32::MAX)?
-                .iter()
-                .any(|(_, push)| !matches!(push, Push::RunChecks { .. }));
-            let rests = matches!(session.status, Status::Idle | Status::Dormant);
-            if session.role != Role::Review {
-                // One that has failed holds work that is not pushed, so it is not done either.
-                crew.builder_is_busy |= session.role.writes()
-                    && matches!(session.lane(), "build" | "plan")
-                    && (has_mail || !rests);
-            } else if rests
-                || matches!(session.status, Status::Failed(_) | Status::Stuck { .. })
-                || session.reviews.as_deref() != Some(head)
-            {
-                if session.status == Status::Queued {
-                    tx.save_session(&Session { live: false, status: Status::Ended, ..session })?;
-                } else if !has_mail {
-                    tx.push(&session.card, Some(&session.id), &Push::Stop {})?;
-                }
-            } else {
-                crew.reviewer_is_busy = true;
-            }
-        }
-        Ok(crew)
     }
 }
 

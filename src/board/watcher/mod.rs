@@ -2,8 +2,10 @@
 
 mod aftercare;
 mod care;
+mod facts;
 mod ledger;
 mod opening;
+mod tracking;
 mod words;
 
 use std::cell::RefCell;
@@ -15,16 +17,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
-use super::store::Tx;
-use super::{Board, leases, lock};
+use super::{Board, lock};
 use crate::forge::{self, Forge, Hosted, Plain};
 use crate::git::Git;
-use crate::protocol::forge::{Pull, PullState};
-use crate::protocol::{Card, CardStatus, Event, Refusal, Secret, Standing};
+use crate::protocol::{Refusal, Secret};
 use crate::rules::aftercare::{Ci, Policy};
 use crate::rules::backoff::Backoff;
-use crate::rules::text;
 pub(super) use care::{Care, Wanted};
+use tracking::{Tracked, stand};
 
 /// Which forge a project is on. It is stored, so that any later command can ask after its cards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -167,49 +167,10 @@ impl Watcher {
             Tracked::Open(pull) if self.board.0.settings.launches => {
                 self.revive_if_needed(&card, &pull).await.map(|()| Some(self.rules.poll * 10))?
             }
-            Tracked::Open(_) | Tracked::OnItsWay => Some(self.rules.poll * 10),
+            Tracked::Open(_) => Some(self.rules.poll * 10),
+            Tracked::Elsewhere => Some(self.rules.poll * 20),
             Tracked::Settled => None,
         })
-    }
-
-    /// Moves the card to where the forge says that it is.
-    async fn track(&self, card: &Card) -> Result<Tracked, Refusal> {
-        let record = card.pull_request.as_ref().filter(|_| is_tracked(card));
-        let (Some(forge), Some(number)) = (&self.forge, record.and_then(|record| record.number))
-        else {
-            return Ok(Tracked::Settled);
-        };
-        let pull = forge.pull(number).await?;
-        match &pull.state {
-            PullState::Open => Ok(Tracked::Open(pull)),
-            PullState::Closed => {
-                let news = format!("Pull request #{number} was closed without being merged.");
-                self.board
-                    .write(|tx| settle(tx, &card.id, CardStatus::Open, Standing::Closed, &news))?;
-                Ok(Tracked::Settled)
-            }
-            PullState::Merged { commit } => self.note_merge(card, &pull, commit).await,
-        }
-    }
-
-    async fn note_merge(&self, card: &Card, pull: &Pull, commit: &str) -> Result<Tracked, Refusal> {
-        let default = &self.rules.default_branch;
-        let is_live = match &self.forge {
-            Some(forge) if pull.base != *default => forge.contains(default, commit).await?,
-            _ => true,
-        };
-        let (status, branch) = if is_live {
-            (CardStatus::ReviewLive, default)
-        } else {
-            (CardStatus::ReviewDev, &pull.base)
-        };
-        let news = format!(
-            "Pull request #{} is merged, and {branch} has it as {commit:.12}.",
-            pull.number
-        );
-        let standing = Standing::Merged { commit: commit.to_owned() };
-        self.board.write(|tx| settle(tx, &card.id, status, standing, &news))?;
-        Ok(if is_live { Tracked::Settled } else { Tracked::OnItsWay })
     }
 
     fn policy(&self) -> Policy {
@@ -221,87 +182,4 @@ impl Watcher {
         };
         Policy { ci, review, rounds, patience: ci_patience.as_millis() as u64, quiet }
     }
-}
-
-impl Board {
-    /// The cards whose pull request may have moved with no board watching.
-    pub fn unwatched_cards(&self, only: Option<&str>) -> Result<Vec<Card>, Refusal> {
-        self.read(|tx| {
-            let names = only
-                .map_or_else(|| tx.cards_with_pull_requests(), |name| Ok(vec![name.to_owned()]))?;
-            let mut cards = Vec::new();
-            for name in names {
-                let card = tx.card(&name)?;
-                if is_tracked(&card) && tx.lease_of(&card.id)?.is_none() {
-                    cards.push(card);
-                }
-            }
-            Ok(cards)
-        })
-    }
-}
-
-enum Tracked {
-    Open(Pull),
-    /// Merged, and not yet in the default branch.
-    OnItsWay,
-    Settled,
-}
-
-fn is_tracked(card: &Card) -> bool {
-    use CardStatus::*;
-    let has_pull = card
-        .pull_request
-        .as_ref()
-        .is_some_and(|pull| pull.number.is_some() && pull.standing != Standing::Closed);
-    has_pull && !matches!(card.status, Some(ReviewLive | Complete | Cancelled))
-}
-
-fn settle(
-    tx: &Tx,
-    id: &str,
-    status: CardStatus,
-    standing: Standing,
-    news: &str,
-) -> Result<(), Refusal> {
-    let mut card = tx.card(id)?;
-    let is_news =
-        is_tracked(&card) && (card.status != Some(status) || standing == Standing::Closed);
-    let Some(pull) = card.pull_request.as_mut().filter(|_| is_news) else { return Ok(()) };
-    pull.standing = standing;
-    tx.save_card(&Card { status: Some(status), question: None, ..card })?;
-    tx.post(id, leases::SYSTEM, news)
-}
-
-/// Records where an open pull request stands, and says so if that is news.
-fn stand(tx: &Tx, id: &str, standing: Standing) -> Result<(), Refusal> {
-    let mut card = tx.card(id)?;
-    let is_open =
-        |standing: &Standing| !matches!(standing, Standing::Merged { .. } | Standing::Closed);
-    let Some(pull) = card
-        .pull_request
-        .as_mut()
-        .filter(|pull| pull.standing != standing && is_open(&pull.standing))
-    else {
-        return Ok(());
-    };
-    pull.standing = standing.clone();
-    tx.save_card(&card)?;
-    let news = match standing {
-        Standing::Waiting { on } => {
-            let detail = text::one_line(&on, 200);
-            return tx.announce(
-                id,
-                leases::SYSTEM,
-                &Event::Activity { name: "waiting for".to_owned(), detail },
-            );
-        }
-        Standing::Green => "The pull request is green.".to_owned(),
-        Standing::Held { reason } => format!("The merge is a person's to make: {reason}."),
-        Standing::Failed { failure, .. } => {
-            format!("The pull request has failed at {}: {failure}", failure.stage)
-        }
-        Standing::Merged { .. } | Standing::Closed => return Ok(()),
-    };
-    tx.post(id, leases::SYSTEM, &news)
 }

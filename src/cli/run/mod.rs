@@ -17,7 +17,7 @@ use crate::process::{Env, StopSignals};
 use crate::protocol::api::{CardView, Complete, Lease, Release, SessionView, ShowCard};
 use crate::protocol::{Card, Refusal, Until};
 use crate::rules::outcome::Outcome;
-use crate::rules::{self, text};
+use crate::rules::text;
 use crate::workspace::{Lock, Workspace};
 use preflight::Start;
 use progress::Progress;
@@ -85,11 +85,16 @@ async fn give_back(workspace: &Workspace, card: &Card, progress: &mut Progress) 
         progress.note(&text::tamper_warning(&tampered));
     }
     let published = card.pull_request.as_ref().map(|pull| pull.head.as_str());
-    if let Err(why) = workspace.leave(published).await {
-        progress.note(&format!("The checkout stays as it is, so that nothing is lost: {why}"));
-    } else if rules::card::check_unfinished(card).is_err() && workspace.has_snapshot().await {
-        progress
-            .note(&format!("Work that was never published is kept as {}.", workspace.wip_ref()));
+    match workspace.leave(published).await {
+        Ok(parked) if parked.is_empty() => {}
+        Ok(parked) => progress.note(&format!(
+            "Uncommitted changes to {} are out of the tree, and kept as {}.",
+            text::some_of(&parked),
+            workspace.wip_ref()
+        )),
+        Err(why) => {
+            progress.note(&format!("The checkout stays as it is, so that nothing is lost: {why}"))
+        }
     }
 }
 

@@ -10,8 +10,8 @@ use crate::cli::settings::Settings;
 use crate::cli::{Error, args, inside};
 use crate::git::{Change, Status};
 use crate::process::{self, Context};
-use crate::protocol::api::{Claim, NewCard, ShowCard};
-use crate::protocol::{AgentMode, Card, Place, RunnerMode, Until, limits};
+use crate::protocol::api::{Claim, NewCard, Project, ShowCard};
+use crate::protocol::{AgentMode, Card, Place, RunnerMode, Until, limits, vars};
 use crate::rules::outcome::{self, Outcome};
 use crate::rules::{self, text};
 use crate::workspace::{Checkout, Record, Sandbox, Workspace};
@@ -69,6 +69,14 @@ pub async fn claim(
     let mut checkout = Checkout::open(site.clone()).await?;
     let only_run = checkout.lock_for_run()?;
     let board = Client::open(&settings, async || Ok(checkout.project_key())).await?;
+    let (theirs, ours) = (board.ask(Project {}).await?, checkout.project_key());
+    if theirs != ours {
+        return Err(format!(
+            "the board is for {theirs}, and this is {ours}; unset {}",
+            vars::API_URL
+        )
+        .into());
+    }
     let known = match &args.card {
         Some(card) => {
             board.refresh(Some(card), &site).await;

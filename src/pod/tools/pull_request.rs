@@ -85,7 +85,7 @@ async fn publish_and_record(
     session.credentials.proved_good();
     session.mention_withheld(&publication.withheld);
 
-    let seen = Seen::Pushed { head: publication.head.clone() };
+    let seen = Seen::Pushed { head: publication.head.clone(), keep_text: false };
     let recorded = super::ask_board(session, &Tool::CreatePullRequest(request), Some(seen)).await;
     let mut result = recorded.map_err(|refusal| {
         let reason =

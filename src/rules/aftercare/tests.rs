@@ -3,7 +3,7 @@ use proptest::sample::select;
 
 use super::*;
 use crate::protocol::forge::PullState;
-use crate::protocol::{PullRequest, Review};
+use crate::protocol::{PullRequest, Review, Risk};
 
 const POLICY: Policy = Policy { ci: Ci::Hosted, review: true, rounds: 4, patience: 60, quiet: 0 };
 

@@ -361,3 +361,15 @@ fn on_gitea_a_run_that_is_killed_while_it_waits_merges_once_when_resumed() {
     assert_eq!(merged_file(&world), "better\n1");
     assert_eq!(gitea.get("/pulls?state=all").as_array().unwrap().len(), 1);
 }
+
+#[test]
+#[ignore = "needs real programs"]
+fn a_pull_request_that_is_closed_and_reopened_takes_its_card_along() {
+    let scene = Scene::new();
+    let status = || scene.world.card("do-the-thing")["status"].clone();
+    start(&scene.world, NEW_CARD, "pr", BUILDER).finish().json(0);
+    scene.github.close(1);
+    assert_eq!(status(), "Open");
+    scene.github.call(Who::Maintainer, "PATCH", "/pulls/1", json!({ "state": "open" }));
+    assert_eq!(status(), "ReviewPR");
+}
