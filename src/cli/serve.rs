@@ -9,9 +9,9 @@ use super::settings::Settings;
 use super::{Error, args, log, print};
 use crate::board::{self, Board, Launcher};
 use crate::process::{self, Context, StopSignals};
-use crate::protocol::{Place, Secret, vars};
+use crate::protocol::{Failure, Place, Secret, vars};
 use crate::rules::text;
-use crate::workspace::{self, Checkout, Sandbox, Site};
+use crate::workspace::{self, Checkout, Sandbox, Site, Survey};
 use crate::{disk, git::Head};
 
 pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8, Error> {
@@ -33,8 +33,10 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
     let site = Site { dir: clone, ..here };
     disk::private_dir(&site.dir)?;
     site.init_if_empty(&repo_url).await?;
-    let checkout = Checkout::open(site.clone()).await?;
-    let survey = checkout.survey(None, &Head::default()).await?;
+    let (checkout, survey) = match look_at(&site).await {
+        Err(failure) if failure.retryable => look_at(&site).await?,
+        first => first?,
+    };
     let access = Access::check(&checkout, &survey, &site).await?;
     let names = url::Url::parse(&repo_url).map_or(&[][..], |url| workspace::token_variables(&url));
     let given = || names.iter().find_map(|name| settings.env.get(name)).map(Secret::new);
@@ -81,6 +83,12 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
         process::stop_descendants(Duration::from_secs(2)).await;
     }
     Ok(0)
+}
+
+async fn look_at(site: &Site) -> Result<(Checkout, Survey), Failure> {
+    let checkout = Checkout::open(site.clone()).await?;
+    let survey = checkout.survey(None, &Head::default()).await?;
+    Ok((checkout, survey))
 }
 
 /// A board without its agent still shows cards, so only a missing sandbox stops it.

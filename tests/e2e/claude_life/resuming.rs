@@ -206,7 +206,7 @@ fn a_task_pod_on_an_auto_card_plans_read_only_and_restarts_its_agent_to_build() 
 
 #[test]
 fn a_builder_on_an_open_pull_request_takes_no_turn_until_a_message_comes() {
-    let world = World::new();
+    let world = World::with_config("review = false");
     let script =
         "echo turn >>$SHARED/turns; cp $CONVEYOR_PROMPT_FILE $SHARED/prompt; echo on >flag.txt";
     let board = Served::start(&world);
