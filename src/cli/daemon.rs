@@ -63,6 +63,7 @@ fn configure(settings: &Settings, scratch: &std::path::Path) -> Result<pod::Conf
         token,
         runner: mode::runner_mode(settings.runner, claims.mode),
         agent_mode: settings.agent_mode,
+        agent_name: env.get(vars::AGENT_NAME).map(|name| name.trim().to_owned()),
         harness: settings.harness()?,
         site,
         parent: env

@@ -26,6 +26,10 @@ impl Harness for CommandAgent {
         false
     }
 
+    fn takes_instructions(&self) -> bool {
+        false
+    }
+
     fn output_is_progress(&self) -> bool {
         true
     }
@@ -65,11 +69,18 @@ impl Harness for CommandAgent {
                 wires.emit(Event::TurnStarted { prompted: true });
                 let Some(program) = programs.last_mut() else { continue };
                 let status = tokio::select! {
-                    status = program.child.wait() => status,
-                    () = told_to_stop(&mut wires) => break,
+                    status = program.child.wait() => Some(status),
+                    order = told_to_end(&mut wires) => match order {
+                        Order::Interrupt => None,
+                        _ => break,
+                    },
                 };
+                if status.is_none() {
+                    program.child.tree.stop(GRACE).await;
+                }
                 program.drain().await;
-                let end = ending(status, &launch);
+                let interrupted = Event::TurnEnded(TurnEnd::Interrupted { forgotten: false });
+                let end = status.map_or(interrupted, |status| ending(status, &launch));
                 if matches!(end, Event::Crashed(_)) {
                     wires.emit(end);
                     break;
@@ -109,7 +120,7 @@ async fn next_prompt(wires: &mut Wires, programs: &mut Vec<Program>) -> Option<S
             order = wires.orders.recv() => match order? {
                 Order::Prompt(prompt) => return Some(prompt),
                 Order::Stop => return None,
-                Order::Hook(_) | Order::ToolsListed => {}
+                _ => {}
             },
             () = emptied => {
                 programs.pop();
@@ -119,8 +130,13 @@ async fn next_prompt(wires: &mut Wires, programs: &mut Vec<Program>) -> Option<S
     }
 }
 
-async fn told_to_stop(wires: &mut Wires) {
-    while !matches!(wires.orders.recv().await, Some(Order::Stop) | None) {}
+async fn told_to_end(wires: &mut Wires) -> Order {
+    loop {
+        let order = wires.orders.recv().await.unwrap_or(Order::Stop);
+        if matches!(order, Order::Stop | Order::Interrupt) {
+            return order;
+        }
+    }
 }
 
 fn lingering(programs: &[Program]) -> Event {

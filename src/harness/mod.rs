@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::process::{Context, Paths};
-use crate::protocol::{Failure, Role, Timestamp};
+use crate::protocol::{Failure, Role, Timestamp, Tokens, UsageLimit};
 use crate::terminal::Terminal;
 pub use claude::Claude;
 pub use command::CommandAgent;
@@ -22,9 +23,15 @@ pub use skills::SKILLS;
 /// How long an agent has between being asked to stop and being killed.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// Puts a question to the card's people. `Err` is what the agent is told in place of an answer.
+pub type Ask<'a> = &'a dyn Fn(String) -> LocalBoxFuture<'a, Result<String, String>>;
+
 pub trait Harness {
     /// Whether the agent is known to have our tools, and so can be reminded to use them.
     fn has_tools(&self) -> bool;
+
+    /// Whether it takes [`Launch::instructions`]. If not, it knows only what its prompts say.
+    fn takes_instructions(&self) -> bool;
 
     /// Whether printing shows that it is getting on. A TUI's spinner shows nothing.
     fn output_is_progress(&self) -> bool;
@@ -53,8 +60,13 @@ pub trait Harness {
     }
 
     /// What to print for one of the agent's hooks. `Err` blocks the call.
-    fn answer_hook(&self, _role: Role, _hook: &Value) -> Result<Value, String> {
-        Ok(Value::Null)
+    fn answer_hook<'a>(
+        &self,
+        _role: Role,
+        _hook: &'a Value,
+        _ask: Ask<'a>,
+    ) -> LocalBoxFuture<'a, Result<Value, String>> {
+        async { Ok(Value::Null) }.boxed_local()
     }
 
     /// Runs the agent until it exits or is told to stop, and leaves no process behind.
@@ -67,8 +79,12 @@ pub struct Launch {
     pub terminal: Rc<Terminal>,
     /// The role's standing instructions.
     pub instructions: String,
-    /// The conversation to resume.
-    pub resume: Option<String>,
+    /// A named agent's model. One that a person gave comes first.
+    pub model: Option<String>,
+    /// A named agent's settings, in the agent's own format.
+    pub settings: Map<String, Value>,
+    /// The conversation to resume, and its transcript.
+    pub resume: Option<(String, PathBuf)>,
     /// A folder for the agent that outlives this process.
     pub home: PathBuf,
     /// A folder that the agent can read and not write.
@@ -83,6 +99,10 @@ pub struct Launch {
 pub enum Order {
     /// Start a turn. Given only between turns.
     Prompt(String),
+    /// End the turn, and stay up for the next.
+    Interrupt,
+    /// Tell what has been used since it was last told.
+    SampleUsage,
     Hook(Value),
     /// The agent has fetched the list of our tools.
     ToolsListed,
@@ -105,6 +125,11 @@ pub enum Event {
     },
     /// Money spent since the last such event.
     Cost(f64),
+    /// Tokens used since the last such event.
+    Tokens(Tokens),
+    Limits(Vec<UsageLimit>),
+    /// What it said on its way to a tool call.
+    Remark(String),
     TurnEnded(TurnEnd),
     /// Names of the processes that outlive a turn. Empty once they have ended.
     Lingering(Vec<String>),
@@ -124,8 +149,10 @@ pub enum TurnEnd {
         reply: String,
         background: Vec<String>,
     },
-    /// By a person, at the terminal.
-    Interrupted,
+    /// By a person. `forgotten` says that the prompt may have left the conversation with it.
+    Interrupted {
+        forgotten: bool,
+    },
     Limited {
         until: Timestamp,
         reason: String,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use super::lifeline::Answer;
+use super::services::{self, Services};
 use super::session::Session;
 use super::{Parent, credentials};
 use crate::protocol::{Failure, Stage};
@@ -19,7 +20,7 @@ const TRIES: u32 = 3;
 #[derive(Default)]
 pub struct Custodian {
     entering: Mutex<()>,
-    setting_up: Mutex<()>,
+    pub services: Services,
     saving: Mutex<()>,
     entered: Cell<bool>,
     /// For the next agent that can act on them.
@@ -42,6 +43,12 @@ impl Custodian {
         (begun == ended).then_some(begun)
     }
 
+    /// Whether all that can have changed since the last snapshot is `setup`'s, and half done.
+    fn is_only_setting_up(&self) -> bool {
+        let (begun, ended) = self.writers.get();
+        self.services.is_setting_up() && begun == ended + 1
+    }
+
     pub async fn beside_writer<T>(&self, writer: impl Future<Output = T>) -> T {
         self.writers.update(|(begun, ended)| (begun + 1, ended));
         let result = writer.await;
@@ -58,17 +65,17 @@ pub async fn prepare(session: &Rc<Session>, branch: Option<&str>, with_setup: bo
         let current = session.keeper.workspace().ok().filter(|_| custodian.entered.get());
         match current {
             Some(workspace) if branch.is_none_or(|name| name == workspace.pin.branch) => workspace,
-            _ => enter_with_retries(session, branch).await?,
+            _ => {
+                custodian.services.setup_ended().await;
+                enter_with_retries(session, branch).await?
+            }
         }
     };
     if !with_setup {
+        services::begin(session, workspace);
         return Ok(Vec::new());
     }
-    let _only = custodian.setting_up.lock().await;
-    if let Some(setup) = workspace.setup_due()? {
-        session.activity("setup", setup);
-        custodian.beside_writer(workspace.set_up(setup)).await?;
-    }
+    services::set_up(session, &workspace).await?;
     Ok(custodian.notes.borrow().clone())
 }
 
@@ -163,6 +170,9 @@ async fn snapshot(session: &Rc<Session>) -> Result<(), Failure> {
     let custodian = &session.keeper.custodian;
     let _only = custodian.saving.lock().await;
     let Ok(workspace) = session.keeper.workspace() else { return Ok(()) };
+    if custodian.is_only_setting_up() && !custodian.unsaved.get() {
+        return Ok(());
+    }
     let published = custodian.published.borrow().clone();
     report_tampering(session, &workspace)?;
     let saved = workspace.save(published.as_deref()).await;

@@ -6,7 +6,8 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 
-use serde_json::Value;
+use futures_util::FutureExt;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::UnboundedSender;
@@ -16,6 +17,7 @@ use super::{credentials, tools};
 use crate::harness::Order;
 use crate::process;
 use crate::protocol::local::{Address, Knock, Reply, Request};
+use crate::protocol::tools::ToolName;
 use crate::protocol::{self, Refusal, Role, Secret, limits};
 use crate::rules::rights;
 
@@ -111,12 +113,23 @@ async fn dispatch(session: &Rc<Session>, Knock { key, request }: Knock) -> Reply
             () = session.closed() => Err(Refusal::unreachable("the session is ending")),
         },
         (Request::Hook(hook), Some(guest)) => {
-            let answer = session.config.harness.answer_hook(guest.role, &hook);
-            tell(&guest, Order::Hook(hook));
-            answer.map_err(Refusal::forbidden)
+            tell(&guest, Order::Hook(hook.clone()));
+            let ask = |question| ask_user(session, guest.role, question).boxed_local();
+            let answer = session.config.harness.answer_hook(guest.role, &hook, &ask);
+            answer.await.map_err(Refusal::forbidden)
         }
         _ => {
             Err(Refusal::forbidden("this process is not the session's agent, or lacks that right"))
         }
     }
+}
+
+/// For an agent's own way of asking.
+async fn ask_user(session: &Rc<Session>, role: Role, question: String) -> Result<String, String> {
+    let call =
+        tools::call(session, role, ToolName::AskUser.as_str(), json!({ "question": question }));
+    let result = call.await.map_err(|refusal| refusal.error)?;
+    let next = result["next"].as_str().unwrap_or("End your turn.");
+    let answer = result["answer"].as_str().map(str::to_owned);
+    answer.ok_or_else(|| format!("No one is here to answer. {next}"))
 }

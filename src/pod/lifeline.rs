@@ -17,6 +17,8 @@ pub enum Ask {
     Connected,
     /// So that a pod reports a dead git credential once, whichever session meets it.
     CredentialRejected,
+    /// The main process reports the ports of the whole pod.
+    LookAtPorts,
     Prepare {
         with_setup: bool,
     },

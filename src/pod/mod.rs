@@ -9,10 +9,12 @@ mod keeper;
 mod lifeline;
 mod merge_check;
 mod outbox;
+mod ports;
 mod progress;
 mod prompts;
 mod recording;
 mod runner;
+mod services;
 mod session;
 mod shell;
 mod shutdown;
@@ -39,6 +41,8 @@ pub struct Config {
     pub token: Secret,
     pub runner: RunnerMode,
     pub agent_mode: Option<AgentMode>,
+    /// One of the project's named agents, in place of the card's.
+    pub agent_name: Option<String>,
     pub harness: Rc<dyn Harness>,
     pub site: Site,
     pub parent: Option<Parent>,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
-use crate::protocol::{Role, Secret};
+use crate::protocol::{Port, Role, Secret, Tokens};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,10 +23,17 @@ pub struct Progress {
     pub owes_ending: bool,
     /// The plan is finished, the verdict given, or the card complete or blocked.
     pub concluded: bool,
+    /// This session has set its card to `Complete`.
+    pub completed: bool,
     pub answered: bool,
     /// The head of the card's pull request.
     pub published: Option<String>,
+    /// Whether that head was pushed since the last message.
+    pub just_published: bool,
     pub cost_usd: Option<f64>,
+    pub tokens: Option<Tokens>,
+    /// As the board last heard them.
+    pub ports: Vec<Port>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

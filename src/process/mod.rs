@@ -2,6 +2,7 @@
 
 mod command;
 mod confine;
+mod ports;
 mod reaper;
 mod signals;
 pub mod socket;
@@ -10,6 +11,7 @@ mod tree;
 
 pub use command::{Child, Command, Context, Env, Output, RunError};
 pub use confine::{Confinement, Paths, can_confine};
+pub use ports::listening_ports;
 pub use reaper::{adopt_orphans, own_marker};
 pub use signals::StopSignals;
 pub use table::{ended, identify, is_alive, this_process};

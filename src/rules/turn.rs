@@ -27,8 +27,12 @@ pub struct Standing {
     /// The plan is finished, the verdict given, or the card complete or blocked.
     pub concluded: bool,
     pub work: Work,
+    /// Whether the pull request was opened or updated since the last message.
+    pub just_published: bool,
     pub answered: bool,
     pub reminders: u32,
+    /// A person has asked for the turn to end.
+    pub interrupted: bool,
     pub error: Option<Failure>,
 }
 
@@ -61,9 +65,15 @@ pub fn after_turn(standing: &Standing) -> Next {
     match (role, &standing.error) {
         (Role::Planner, _) if concluded && !auto => Next::Idle,
         _ if concluded => Next::Dormant,
+        // The pull request is a fact, whatever became of the agent after it. But one from before
+        // the message that failed does not answer that message.
+        (Role::Builder | Role::Pack, error)
+            if work == Work::Published && (error.is_none() || standing.just_published) =>
+        {
+            Next::Dormant
+        }
+        _ if standing.interrupted => Next::Idle,
         (Role::Planner, _) if auto && !has_tools => Next::SkipPlanning,
-        // The pull request is a fact, whatever became of the agent after it.
-        (Role::Builder | Role::Pack, _) if work == Work::Published => Next::Dormant,
         (_, Some(error)) => Next::Fail(error.clone()),
         (Role::Chat | Role::Adhoc | Role::Shell, _) => Next::Idle,
         (Role::Planner, _) if attended && !auto => Next::Idle,
@@ -105,8 +115,10 @@ mod tests {
             attended: false,
             concluded: false,
             work: Work::None,
+            just_published: false,
             answered: false,
             reminders: 0,
+            interrupted: false,
             error: None,
         }
     }
@@ -126,6 +138,20 @@ mod tests {
         let failed = Standing { error: Some(error.clone()), ..command };
         assert_eq!(after_turn(&failed), Next::Fail(error));
         assert_eq!(after_turn(&Standing { role: Role::Planner, ..failed }), Next::SkipPlanning);
+    }
+
+    #[test]
+    fn nothing_follows_from_a_turn_that_ended_as_it_was_interrupted() {
+        let error = Some(Failure::permanent(Stage::Agent, "exit 3"));
+        let cut = Standing { interrupted: true, work: Work::Unpublished, ..builder() };
+        for standing in [
+            Standing { has_tools: false, ..cut.clone() },
+            Standing { has_tools: false, role: Role::Planner, ..cut.clone() },
+            Standing { error, ..cut.clone() },
+            cut,
+        ] {
+            assert_eq!(after_turn(&standing), Next::Idle);
+        }
     }
 
     #[test]

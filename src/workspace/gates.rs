@@ -1,14 +1,20 @@
 //! Runs the project's own commands: `setup` and the gates.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Workspace;
+use super::changes::Changes;
+use crate::disk;
 use crate::process::{Context, Output, RunError, Tree};
 use crate::protocol::{Failure, Stage};
 use crate::rules::text;
 
 const LIMIT: Duration = Duration::from_secs(60 * 60);
 const SHOWN_BYTES: usize = 12 * 1024;
+const TIMED_OUT: &str = "ran for an hour and was stopped";
+/// The files that had changed before `setup` began. It is there until `setup` has ended.
+const BEFORE_SETUP: &str = "before-setup.json";
 const GRACE: Duration = Duration::from_secs(1);
 
 /// What scripts have left running. It is stopped even if their caller is cancelled.
@@ -40,12 +46,50 @@ impl Workspace {
     }
 
     /// What `setup` leaves running lives as long as the pod.
-    pub async fn set_up(&self, setup: &str) -> Result<(), Failure> {
-        let before = self.changes().await?;
-        let ran = self.run_setup(&self.git.context, setup, &mut Vec::new()).await;
+    pub async fn set_up(&self, setup: &str, print: impl FnMut(&[u8])) -> Result<(), Failure> {
+        let before = self.changes_before_setup().await?;
+        let ran = self.relay_setup(setup, print).await;
         self.remember_setup(&before).await?;
-        ran.map_err(|log| Failure::transient(Stage::Setup, log))?;
+        let _ = std::fs::remove_file(self.checkout.state.join(BEFORE_SETUP));
+        ran.map_err(|log| Failure::transient(Stage::Setup, format!("The setup command {log}")))?;
         self.checkout.update_record(|record| record.setup_done = true)
+    }
+
+    /// Without what an earlier run wrote before it was cut short.
+    async fn changes_before_setup(&self) -> Result<Changes, Failure> {
+        let (mut changes, file) = (self.changes().await?, self.checkout.state.join(BEFORE_SETUP));
+        if let Some(known) = disk::load_json::<BTreeSet<String>>(&file)? {
+            changes.kept.retain(|change| known.contains(&change.name()));
+        }
+        let names: Vec<_> = changes.kept.iter().map(|change| change.name()).collect();
+        disk::save_json(&file, &names)?;
+        Ok(changes)
+    }
+
+    async fn relay_setup(&self, setup: &str, mut print: impl FnMut(&[u8])) -> Result<(), String> {
+        let not_started = |error| format!("`{setup}` could not be started: {error}");
+        let (mut script, mut log) = (self.launch(setup).map_err(not_started)?, Vec::new());
+        let ended = script.until_exit(|bytes| {
+            print(bytes);
+            log.extend(bytes);
+            log.drain(..log.len().saturating_sub(2 * SHOWN_BYTES));
+        });
+        let verdict = match tokio::time::timeout(LIMIT, ended).await {
+            Ok(status) if status.success() => {
+                // A server that it started would die of a closed pipe.
+                tokio::task::spawn_local(async move { script.until_gone(|_| {}).await });
+                return Ok(());
+            }
+            Ok(status) => format!("failed ({status})"),
+            Err(_) => TIMED_OUT.to_owned(),
+        };
+        script.child.tree.stop(GRACE).await;
+        Err(self.complaint(setup, &verdict, &String::from_utf8_lossy(&log)))
+    }
+
+    /// Call it once gates have been cut short, so that their files are not taken for the agent's.
+    pub async fn abandon_gates(&self) -> Result<(), Failure> {
+        self.remember_gates(None).await
     }
 
     /// For a checkout that is thrown away afterwards, so nothing is left running.
@@ -58,7 +102,8 @@ impl Workspace {
         let verdict = async {
             if let Some(setup) = &self.pin.project.setup {
                 announce("setup", setup);
-                self.run_setup(at, setup, &mut left.0).await?;
+                let ran = self.run_script(at, setup, &mut left.0).await;
+                ran.map_err(|log| format!("The setup command {log}"))?;
             }
             self.run_gates(at, announce).await
         };
@@ -83,15 +128,6 @@ impl Workspace {
         Ok(())
     }
 
-    async fn run_setup(
-        &self,
-        at: &Context,
-        setup: &str,
-        left: &mut Vec<Tree>,
-    ) -> Result<(), String> {
-        self.run_script(at, setup, left).await.map_err(|log| format!("The setup command {log}"))
-    }
-
     /// `left` gets whatever the script leaves running.
     async fn run_script(
         &self,
@@ -113,10 +149,14 @@ impl Workspace {
             Err(RunError::Start(error)) => {
                 (format!("could not be started: {error}"), String::new())
             }
-            Err(RunError::TimedOut(_, log)) => ("ran for an hour and was stopped".to_owned(), log),
+            Err(RunError::TimedOut(_, log)) => (TIMED_OUT.to_owned(), log),
         };
-        let log = text::tail(text::printable(&log).trim(), SHOWN_BYTES);
-        Err(format!("`{script}` {verdict}:\n{log}{}", self.denial_hint(&log)).trim_end().to_owned())
+        Err(self.complaint(script, &verdict, &log))
+    }
+
+    fn complaint(&self, script: &str, verdict: &str, log: &str) -> String {
+        let log = text::tail(text::printable(log).trim(), SHOWN_BYTES);
+        format!("`{script}` {verdict}:\n{log}{}", self.denial_hint(&log)).trim_end().to_owned()
     }
 
     pub(super) fn denial_hint(&self, log: &str) -> &'static str {

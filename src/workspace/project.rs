@@ -1,8 +1,12 @@
 //! `conveyor.toml`, and the forge that a remote's URL suggests.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::protocol::ForgeKind;
+use crate::rules::text;
 
 pub const FILE: &str = "conveyor.toml";
 
@@ -17,6 +21,23 @@ pub struct Project {
     pub rounds: Option<u32>,
     pub forge: Forge,
     pub sandbox: ExtraPaths,
+    pub ports: Ports,
+    pub agents: BTreeMap<String, NamedAgent>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ports {
+    pub public: Vec<u16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NamedAgent {
+    pub model: Option<String>,
+    pub instructions: Option<String>,
+    /// Claude Code's settings.
+    pub settings: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +58,18 @@ pub struct ExtraPaths {
 impl Project {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         toml::from_slice(bytes).map_err(|error| error.to_string().trim_end().to_owned())
+    }
+
+    pub fn agent(&self, name: &str) -> Result<&NamedAgent, String> {
+        self.agents.get(name).ok_or_else(|| {
+            let fix = match self.agents.keys().collect::<Vec<_>>() {
+                known if known.is_empty() => {
+                    "it has none, so add one under [agents.NAME]".to_owned()
+                }
+                known => format!("use one of: {}", text::some_of(&known)),
+            };
+            format!("the default branch's {FILE} has no agent named {name:?}; {fix}")
+        })
     }
 
     pub fn forge_kind(&self, remote_url: Option<&str>) -> ForgeKind {

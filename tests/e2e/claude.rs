@@ -97,16 +97,34 @@ fn a_question_only_card_ends_completed_with_no_pull_request() {
 #[ignore = "needs real programs"]
 fn each_role_has_its_own_prompt_and_tools() {
     for (runner, mode, duty, ask, tools) in [
-        ("plan", "discovery", "its planner", "Plan this card", "Bash finish_planning"),
+        (
+            "plan",
+            "discovery",
+            "its planner",
+            "Plan this card",
+            "Bash AskUserQuestion finish_planning",
+        ),
         (
             "plan",
             "chat",
             "in a conversation",
             "opens a conversation",
-            "Write Bash create_pull_request",
+            "Write Bash AskUserQuestion create_pull_request",
         ),
-        ("task", "building", "its builder", "Build this card", "Write Bash create_pull_request"),
-        ("review", "review", "You review", "Review this card", "Bash submit_review"),
+        (
+            "task",
+            "building",
+            "its builder",
+            "Build this card",
+            "Write Bash AskUserQuestion create_pull_request",
+        ),
+        (
+            "review",
+            "review",
+            "You review",
+            "Review this card",
+            "Bash AskUserQuestion submit_review",
+        ),
     ] {
         let world = World::new();
         world.git(&format!("push --quiet origin main:{}", World::BRANCH));

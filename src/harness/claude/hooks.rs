@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::protocol::{Failure, Role, Stage, Timestamp};
+use super::questions;
+use crate::harness::Ask;
+use crate::protocol::{Failure, Role, Stage, Timestamp, UsageLimit};
 
 pub(super) const GUARD: &str = "PreToolUse";
 pub(super) const EVENTS: &[&str] = &[
@@ -45,6 +47,8 @@ pub(super) enum Hook {
         tool_name: String,
         #[serde(default)]
         tool_input: Value,
+        #[serde(default)]
+        tool_use_id: String,
         /// Set inside one of its own subagents.
         agent_id: Option<String>,
     },
@@ -89,6 +93,15 @@ pub(super) fn reset_time(windows: &BTreeMap<String, Window>) -> Option<Timestamp
     full.map(|window| window.resets_at.saturating_mul(1000)).max()
 }
 
+pub(super) fn limits(windows: &BTreeMap<String, Window>) -> Vec<UsageLimit> {
+    let limit = |(name, window): (&String, &Window)| UsageLimit {
+        window: crate::rules::text::one_line(name, 40),
+        used_percent: window.used_percentage,
+        resets_at: window.resets_at.saturating_mul(1000),
+    };
+    windows.iter().take(8).map(limit).collect()
+}
+
 /// A turn's failure, from the kind and the words that `StopFailure` gives.
 pub(super) fn failure(kind: &str, message: &str) -> Failure {
     let status =
@@ -105,12 +118,21 @@ pub(super) fn detail(input: &Value) -> &str {
     telling.iter().find_map(|key| input[key].as_str()).unwrap_or_default()
 }
 
-pub(super) fn answer(role: Role, payload: &Value) -> Result<Value, String> {
+pub(super) async fn answer(role: Role, payload: &Value, ask: Ask<'_>) -> Result<Value, String> {
     match Hook::deserialize(payload) {
         Ok(Hook::PreToolUse { tool_name, .. })
             if !role.writes() && WRITING_TOOLS.contains(&&*tool_name) =>
         {
             Err(format!("a {role} session changes no files"))
+        }
+        Ok(Hook::PreToolUse { tool_name, tool_input, .. })
+            if tool_name == questions::TOOL && role != Role::Adhoc =>
+        {
+            Ok(json!({ "hookSpecificOutput": {
+                "hookEventName": GUARD,
+                "permissionDecision": "allow",
+                "updatedInput": questions::answered(tool_input, ask).await?,
+            }}))
         }
         // No one is at this terminal, so the dialog would wait for ever.
         Ok(Hook::PermissionRequest {}) if role != Role::Adhoc => {

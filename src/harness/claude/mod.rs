@@ -4,7 +4,9 @@ mod driver;
 mod hooks;
 mod login;
 mod paste;
+mod questions;
 mod settings;
+mod transcript;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -14,7 +16,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use super::{Event, Harness, Launch, TurnEnd, Wires};
+use super::{Ask, Event, Harness, Launch, TurnEnd, Wires};
 use crate::process::{Context, Env, Paths};
 use crate::protocol::{Failure, Role, Stage};
 use login::Login;
@@ -40,6 +42,10 @@ fn find_program(context: &Context) -> Result<PathBuf, String> {
 
 impl Harness for Claude {
     fn has_tools(&self) -> bool {
+        true
+    }
+
+    fn takes_instructions(&self) -> bool {
         true
     }
 
@@ -103,8 +109,13 @@ impl Harness for Claude {
                 || (!path.exists() && path.starts_with(projects)))
     }
 
-    fn answer_hook(&self, role: Role, hook: &Value) -> Result<Value, String> {
-        hooks::answer(role, hook)
+    fn answer_hook<'a>(
+        &self,
+        role: Role,
+        hook: &'a Value,
+        ask: Ask<'a>,
+    ) -> LocalBoxFuture<'a, Result<Value, String>> {
+        hooks::answer(role, hook, ask).boxed_local()
     }
 
     fn drive(self: Rc<Self>, launch: Launch, wires: Wires) -> LocalBoxFuture<'static, ()> {
@@ -118,7 +129,7 @@ impl Harness for Claude {
                     .map_err(|error| format!("cannot start claude: {error}"))
             });
             match started {
-                Ok(program) => driver::drive(program, &launch, wires).await,
+                Ok(program) => driver::drive(&self, program, &launch, wires).await,
                 Err(reason) => {
                     let failure = Failure::permanent(Stage::Agent, reason);
                     wires.emit(Event::TurnEnded(TurnEnd::Failed(failure)));

@@ -58,9 +58,12 @@ const INHERITED: &[&str] = &[
     "CLAUDE_CODE_CHILD_SESSION",
 ];
 
-const READING_TOOLS: &str = "Read,Grep,Glob,Skill,WebFetch,WebSearch";
+const READING_TOOLS: &str = "Read,Grep,Glob,Skill,WebFetch,WebSearch,AskUserQuestion";
 /// These wait on a dialog or leave the card's checkout.
-const UNATTENDED_BANS: &str = "AskUserQuestion,EnterPlanMode,ExitPlanMode,EnterWorktree";
+const UNATTENDED_BANS: &str = "EnterPlanMode,ExitPlanMode,EnterWorktree";
+
+/// The hook that carries a question waits for a person.
+const GUARD_SECONDS: u32 = 24 * 60 * 60;
 
 /// The settings hold the agent's key to its daemon, so they go where no other agent can read.
 pub(super) fn folder(home: &Path) -> PathBuf {
@@ -78,7 +81,7 @@ pub(super) fn command(
 
     let (settings, plugin) =
         (folder(&launch.home).join("settings.json"), launch.scratch.join("plugin"));
-    disk::save_json(&settings, &settings_for(claude, launch))?;
+    disk::save_json(&settings, &over_named(settings_for(claude, launch), &launch.settings))?;
     disk::save_json(&plugin.join(".claude-plugin/plugin.json"), &json!({ "name": "conveyor" }))?;
     for (name, text) in SKILLS {
         disk::replace(&plugin.join(format!("skills/{name}/SKILL.md")), text)?;
@@ -92,10 +95,11 @@ pub(super) fn command(
     command =
         command.args([Path::new("--settings"), &settings, Path::new("--plugin-dir"), &plugin]);
     command = command.args(["--append-system-prompt", &launch.instructions]);
-    command = command.args(claude.model.iter().map(|model| format!("--model={model}")));
+    let model = claude.model.as_ref().or(launch.model.as_ref());
+    command = command.args(model.map(|model| format!("--model={model}")));
     command = match &launch.resume {
         // The role may have changed, and the instructions with it.
-        Some(id) => command.args(["--resume", id, "--system-prompt-snapshot", "off"]),
+        Some((id, _)) => command.args(["--resume", id, "--system-prompt-snapshot", "off"]),
         None => command.args(["--session-id", &uuid::Uuid::new_v4().to_string()]),
     };
     command = command.args(permissions(launch.role, context.confinement.is_some()));
@@ -127,6 +131,7 @@ fn settings_for(claude: &Claude, launch: &Launch) -> Value {
         let mut handler = json!({ "type": "command", "command": hook });
         if *event == hooks::GUARD {
             handler["onFailure"] = "block".into();
+            handler["timeout"] = GUARD_SECONDS.into();
         }
         (event.to_string(), json!([{ "hooks": [handler] }]))
     };
@@ -145,4 +150,28 @@ fn settings_for(claude: &Claude, launch: &Launch) -> Value {
         "statusLine": { "type": "command", "command": hook },
         "hooks": hooks::EVENTS.iter().map(entry).collect::<Map<_, _>>(),
     })
+}
+
+/// Our settings on top of a named agent's, which may not take our tools away either.
+fn over_named(ours: Value, named: &Map<String, Value>) -> Value {
+    let mut settings = Value::from(named.clone());
+    for list in ["/permissions/deny", "/permissions/ask"] {
+        if let Some(Value::Array(rules)) = settings.pointer_mut(list) {
+            rules.retain(|rule| !rule.as_str().is_some_and(|it| it.starts_with("mcp__conveyor")));
+        }
+    }
+    merge(&mut settings, ours);
+    settings
+}
+
+fn merge(under: &mut Value, over: Value) {
+    match (under, over) {
+        (Value::Object(under), Value::Object(over)) => {
+            for (key, value) in over {
+                merge(under.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(under), Value::Array(over)) => under.extend(over),
+        (under, over) => *under = over,
+    }
 }

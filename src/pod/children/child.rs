@@ -89,6 +89,9 @@ fn start(session: &Session, spawn: &Spawn, mode: RunnerMode) -> io::Result<(Chil
     env.set(vars::MODE, mode.as_str());
     env.set(vars::PARENT, "session");
     env.set(vars::CHECKOUT_REF, spawn.checkout_ref.as_deref().unwrap_or_default());
+    if let Some(name) = &spawn.agent_name {
+        env.set(vars::AGENT_NAME, name);
+    }
     env.set("TMPDIR", &config.site.scratch);
     let (ours, theirs) = UnixStream::pair()?;
     let command = Context { dir: ".".into(), env, confinement: None }.command(&config.program);
@@ -111,6 +114,10 @@ async fn serve(
             }
             Ask::CredentialRejected => {
                 credentials::report_once(&session);
+                Ok(Vec::new())
+            }
+            Ask::LookAtPorts => {
+                session.ports_may_change.notify_one();
                 Ok(Vec::new())
             }
             Ask::Prepare { with_setup } => tokio::select! {

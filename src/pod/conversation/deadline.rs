@@ -9,6 +9,7 @@ impl Conversation {
     pub(super) fn deadline(&self) -> Option<Instant> {
         let session = &self.session;
         match self.turn {
+            _ if self.stop_at.is_some() => self.stop_at,
             Turn::Paused(until) => Some(until),
             Turn::Running | Turn::Background(_) => {
                 let printed = Instant::from_std(session.terminal.last_output());
@@ -21,6 +22,9 @@ impl Conversation {
     }
 
     pub(super) async fn on_deadline(&mut self) {
+        if self.stop_at.is_some() {
+            return self.force_interrupt().await;
+        }
         if matches!(self.turn, Turn::Paused(_)) {
             return (self.turn, self.must_open) = (Turn::None, true);
         }

@@ -47,15 +47,14 @@ impl Conversation {
         if let Some(failure) = session.doomed.send_replace(None) {
             return Err(failure);
         }
+        self.check_completion().await?;
         let mut next = turn::after_turn(&self.standing(error.clone()).await?);
         if next == Next::SkipPlanning {
             session.outbox.send(Event::PlanningSkipped);
             session.change_modes(|modes| modes.on_planning_finished());
             next = Next::Idle;
         }
-        while let Ok(input) = self.inputs.try_recv() {
-            self.on_input(input).await;
-        }
+        self.take_inputs().await;
         let role = session.role();
         self.must_open |= self.has_new_duty();
         if self.must_open || !self.queue.is_empty() {
@@ -86,6 +85,18 @@ impl Conversation {
         Ok(())
     }
 
+    /// A card is complete only while git shows no change, and its agent may have made one since.
+    pub(super) async fn check_completion(&self) -> Result<(), Failure> {
+        let (session, progress) = (&self.session, self.session.progress.get().clone());
+        if progress.completed
+            && session.keeper.workspace()?.work(progress.published.as_deref()).await? != Work::None
+        {
+            session.outbox.send(Event::CompletionWithdrawn);
+            session.progress.update(|it| (it.completed, it.concluded) = (false, false));
+        }
+        Ok(())
+    }
+
     async fn standing(&self, error: Option<Failure>) -> Result<Standing, Failure> {
         let (session, config) = (&self.session, &self.session.config);
         let progress = session.progress.get().clone();
@@ -107,8 +118,10 @@ impl Conversation {
             attended: config.site.place == Place::Pod,
             concluded: progress.concluded,
             work,
+            just_published: progress.just_published,
             answered: progress.answered,
             reminders: self.reminders,
+            interrupted: *session.interrupted.borrow(),
             error,
         })
     }
@@ -135,6 +148,7 @@ impl Conversation {
         };
         match tools::open_pull_request(&self.session, request).await {
             Ok(_) => self.go_dormant().await,
+            Err(Declined::Interrupted) => self.on_interrupted(false).await,
             Err(Declined::Setback(reason)) => self.say(reason),
             Err(Declined::Failed(failure)) => return Err(failure),
             Err(Declined::Refused(refusal)) => {
@@ -158,6 +172,7 @@ impl Conversation {
     pub(super) async fn fail(&mut self, failure: Failure) {
         self.session.doomed.send_replace(None);
         self.abandon_turn().await;
+        let _ = self.check_completion().await;
         self.session.report_usage_if_any();
         self.queue.drop_own_prompts();
         (self.halted, self.must_open, self.reminders) = (true, false, 0);
@@ -174,6 +189,9 @@ impl Conversation {
         }
         if !was_busy {
             return;
+        }
+        if *self.session.interrupted.borrow() {
+            return self.force_interrupt().await;
         }
         if self.crashes.tries() >= RESTARTS {
             let reason =

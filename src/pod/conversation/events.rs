@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Conversation, Turn, check_file_modes};
 use crate::harness::{Event, TurnEnd};
 use crate::pod::progress::Transcript;
-use crate::protocol::{self, Status};
+use crate::protocol::Status;
 use crate::rules::text;
 
 impl Conversation {
@@ -39,6 +39,18 @@ impl Conversation {
                     session.set_working();
                 }
                 session.activity(&name, &detail);
+                session.ports_may_change.notify_one();
+            }
+            Event::Remark(text) => session.reply(&text),
+            Event::Tokens(used) => {
+                session.progress.update(|progress| {
+                    progress.tokens = Some(progress.tokens.unwrap_or_default() + used);
+                });
+                session.retime(|lifecycle, now| lifecycle.on_usage_changed(now));
+            }
+            Event::Limits(limits) if *session.limits.borrow() != limits => {
+                session.limits.replace(limits);
+                session.retime(|lifecycle, now| lifecycle.on_usage_changed(now));
             }
             Event::Cost(spent) => {
                 session.progress.update(|progress| *progress.cost_usd.get_or_insert(0.0) += spent);
@@ -79,6 +91,7 @@ impl Conversation {
     async fn on_turn_ended(&mut self, end: TurnEnd) {
         let session = self.session.clone();
         check_file_modes(&session);
+        session.ports_may_change.notify_one();
         match end {
             // It never began, so the message stays with the board.
             TurnEnd::Failed(failure) if matches!(self.turn, Turn::Sent(_) | Turn::None) => {
@@ -87,20 +100,15 @@ impl Conversation {
             _ if matches!(self.turn, Turn::Sent(_)) => {}
             TurnEnd::Done { reply, background } => {
                 self.crashes.reset();
-                if !reply.is_empty() {
-                    session.outbox.send(protocol::Event::Reply { text: session.clean(&reply) });
-                }
+                session.reply(&reply);
                 let waits = !background.is_empty();
                 self.turn = Turn::Background(background);
-                if waits && !self.is_handed_over().await {
+                if waits && self.stop_at.is_none() && !self.is_handed_over().await {
                     return drop(self.save());
                 }
                 self.conclude_turn(None).await;
             }
-            TurnEnd::Interrupted => {
-                self.turn = Turn::None;
-                self.rest(Status::Idle);
-            }
+            TurnEnd::Interrupted { forgotten } => self.on_interrupted(forgotten).await,
             TurnEnd::Limited { until, reason } => {
                 session.activity("limit", &reason);
                 self.abandon_turn().await;

@@ -5,7 +5,7 @@ use crate::protocol::Role;
 use crate::rules::text;
 
 /// Before a read-only turn in the shared checkout, while nothing else is changing it.
-pub(super) async fn note_file_modes(session: &Session, role: Role) {
+pub async fn note_file_modes(session: &Session, role: Role) {
     let quiet = session.keeper.custodian.quiet_spell().filter(|_| role == Role::Planner);
     let (Some(spell), Ok(workspace)) = (quiet, session.keeper.workspace()) else { return };
     session.file_modes.replace(workspace.file_modes().await.ok().map(|modes| (modes, spell)));

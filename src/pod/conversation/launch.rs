@@ -9,17 +9,23 @@ use crate::pod::session::Session;
 use crate::pod::{keeper, prompts, transcript};
 use crate::process::Context;
 use crate::protocol::{Failure, Role, Stage, vars};
-use crate::workspace::Workspace;
+use crate::workspace::{NamedAgent, Workspace};
 
 impl Conversation {
     pub(super) async fn open(&mut self) -> Result<(), Failure> {
         let session = self.session.clone();
-        let notes = keeper::prepare(&session, session.role().writes()).await?;
-        while let Ok(input) = self.inputs.try_recv() {
-            self.on_input(input).await;
-        }
+        let mut notes = keeper::prepare(&session, session.role().writes()).await?;
+        self.take_inputs().await;
         let (config, role, workspace) =
             (&session.config, session.role(), session.keeper.workspace()?);
+        let named = named_agent(&session, &workspace, role)?;
+        let mut instructions = prompts::instructions(role);
+        match named.instructions {
+            Some(more) if config.harness.takes_instructions() => {
+                instructions += &format!("\n\n{more}")
+            }
+            more => notes.extend(more),
+        }
         let home = config.agent_home();
         let mut needs = config.harness.prepare(&home)?;
         let dir = working_dir(&session, &workspace, role).await?;
@@ -43,8 +49,10 @@ impl Conversation {
             role,
             context: furnish(&session, context, role)?,
             terminal: session.terminal.clone(),
-            instructions: prompts::instructions(role),
-            resume: resumed.map(|transcript| transcript.id),
+            instructions,
+            model: named.model,
+            settings: named.settings,
+            resume: resumed.map(|transcript| (transcript.id, transcript.path)),
             home,
             scratch: config.site.scratch.clone(),
             program: config.program.clone(),
@@ -55,6 +63,20 @@ impl Conversation {
         self.agent = Some((agent, role));
         Ok(())
     }
+}
+
+/// A reviewer is not the agent whose work it judges, so it does not take the card's.
+fn named_agent(
+    session: &Session,
+    workspace: &Workspace,
+    role: Role,
+) -> Result<NamedAgent, Failure> {
+    let of_card = session.card().agent_name.filter(|_| role != Role::Review);
+    let Some(name) = session.config.agent_name.clone().or(of_card) else {
+        return Ok(NamedAgent::default());
+    };
+    let found = workspace.pin.project.agent(&name);
+    found.cloned().map_err(|reason| Failure::permanent(Stage::Agent, reason))
 }
 
 async fn working_dir(

@@ -4,6 +4,7 @@ mod deadline;
 mod ending;
 mod events;
 mod file_modes;
+mod interrupt;
 mod launch;
 mod opening;
 mod queue;
@@ -22,14 +23,17 @@ use crate::harness::{Agent, Event, Order};
 use crate::protocol::{Failure, Role, Status};
 use crate::rules::backoff::Backoff;
 use crate::rules::turn::Setbacks;
-pub use file_modes::check_file_modes;
+pub use file_modes::{check_file_modes, note_file_modes};
 pub use launch::furnish;
 use queue::{Outgoing, Queue};
 
 pub enum Input {
     /// Its turn starts with these branches merged into the card's.
     Message(Prompt, Vec<String>),
+    /// The message that this push brought has been taken back.
+    Withdrawn(String),
     ModeChanged,
+    SampleUsage,
 }
 
 /// Where the current turn is.
@@ -57,6 +61,10 @@ struct Conversation {
     /// After a failure the queue waits, until a new message asks for another try.
     halted: bool,
     last_sign: Instant,
+    /// When an agent that has been told to end its turn is stopped instead.
+    stop_at: Option<Instant>,
+    /// What this turn's prompt said of the card and the workspace.
+    briefing: String,
     reminders: u32,
     crashes: Backoff,
     /// The status to report once this snapshot is done, unless a message comes first.
@@ -73,6 +81,8 @@ pub async fn run(session: Rc<Session>, inputs: UnboundedReceiver<Input>) {
         must_open: true,
         halted: false,
         last_sign: Instant::now(),
+        stop_at: None,
+        briefing: String::new(),
         reminders: 0,
         crashes: Backoff::new(Duration::from_millis(250), Duration::from_secs(5)),
         resting: None,
@@ -87,11 +97,15 @@ pub async fn run(session: Rc<Session>, inputs: UnboundedReceiver<Input>) {
 impl Conversation {
     async fn converse(&mut self) {
         let mut doomed = self.session.doomed.subscribe();
+        let mut interrupted = self.session.interrupted.subscribe();
         loop {
-            while self.has_next_turn() {
+            self.take_inputs().await;
+            self.forget_spent_interrupt();
+            if self.has_next_turn() {
                 if let Err(failure) = self.advance().await {
                     self.fail(failure).await;
                 }
+                continue;
             }
             let (deadline, agent, resting) = (self.deadline(), &mut self.agent, &mut self.resting);
             let event = async { agent.as_mut()?.0.events.recv().await };
@@ -100,6 +114,7 @@ impl Conversation {
                 biased;
                 Some(input) = self.inputs.recv() => self.on_input(input).await,
                 Some(event) = event => self.on_event(event).await,
+                Ok(()) = interrupted.changed() => self.on_interrupt().await,
                 Ok(()) = doomed.changed() => {
                     let failure = doomed.borrow_and_update().clone();
                     if let Some(failure) = failure {
@@ -131,6 +146,7 @@ impl Conversation {
             self.open().await?;
         }
         self.must_open = false;
+        self.take_inputs().await;
         let next = self.queue.next(&self.session).await;
         let (Some(outgoing), Some((agent, role))) = (next, &self.agent) else {
             self.pick_up().await;
@@ -140,19 +156,31 @@ impl Conversation {
         if prompt.push.is_some() {
             self.reminders = 0;
             self.session.setbacks.replace(Setbacks::default());
-            // A finished plan stays finished, whatever its planner is asked afterwards.
-            self.session.progress.update(|progress| progress.concluded &= *role == Role::Planner);
+            self.session.progress.update(|progress| {
+                // A finished plan stays finished, whatever its planner is asked afterwards.
+                progress.concluded &= *role == Role::Planner;
+                progress.just_published = false;
+            });
         }
         self.session.doomed.send_replace(None);
         file_modes::note_file_modes(&self.session, *role).await;
         let _ = agent.orders.send(Order::Prompt(self.session.secrets.borrow().mask(&prompt.text)));
+        self.briefing.clone_from(&outgoing.briefing);
         (self.turn, self.last_sign) = (Turn::Sent(outgoing), Instant::now());
         Ok(())
+    }
+
+    async fn take_inputs(&mut self) {
+        while let Ok(input) = self.inputs.try_recv() {
+            self.on_input(input).await;
+        }
     }
 
     async fn on_input(&mut self, input: Input) {
         match input {
             Input::Message(prompt, branches) => self.on_message(prompt, branches),
+            Input::Withdrawn(push) => self.queue.withdraw(&push),
+            Input::SampleUsage => self.order(Order::SampleUsage),
             Input::ModeChanged => {
                 let (had, role) = (self.agent_role(), self.session.role());
                 // Rights are taken away at once. New ones wait for the end of the turn.
@@ -167,6 +195,12 @@ impl Conversation {
     fn on_message(&mut self, prompt: Prompt, pull: Vec<String>) {
         self.halted = false;
         self.queue.push(prompt, pull);
+    }
+
+    fn order(&self, order: Order) {
+        if let Some((agent, _)) = &self.agent {
+            let _ = agent.orders.send(order);
+        }
     }
 
     fn agent_role(&self) -> Option<Role> {
@@ -185,6 +219,7 @@ impl Conversation {
         match std::mem::replace(&mut self.turn, Turn::None) {
             Turn::Sent(outgoing) => {
                 self.queue.take_back(outgoing);
+                self.session.in_hand.take();
                 self.must_open = true;
             }
             Turn::Running | Turn::Background(_) => self.must_open = true,
@@ -215,9 +250,10 @@ impl Conversation {
 
     /// The turn is dealt with. The board hears so once its work is saved.
     fn rest(&mut self, status: Status) {
-        self.session
-            .progress
-            .update(|progress| (progress.turn, progress.owes_ending) = (None, false));
+        self.session.progress.update(|progress| {
+            (progress.turn, progress.owes_ending, progress.just_published) = (None, false, false);
+        });
+        self.session.welcome.borrow_mut().unfinished &= matches!(status, Status::Failed(_));
         self.resting = Some((status, self.save()));
     }
 

@@ -25,6 +25,9 @@ impl Conversation {
         let heard = resumed.map(|transcript| Contents::read(&transcript.path)).unwrap_or_default();
         let mut missed = session.welcome.borrow().earlier_messages.clone();
         missed.retain(|text| !heard.mentions(text));
+        let unfinished = session.welcome.borrow().unfinished
+            && matches!(role, Role::Builder | Role::Pack)
+            && !progress.owes_ending;
         let cut_short = match &progress.turn {
             Some(turn) if heard.mentions(&turn.text) => Some(CutShort::Resumable),
             Some(turn) if turn.push.is_some() => Some(CutShort::UnheardMessage),
@@ -33,6 +36,7 @@ impl Conversation {
             None if resumed.is_some() && progress.briefed.is_none() && !missed.is_empty() => {
                 Some(CutShort::Resumable)
             }
+            None if unfinished && self.queue.is_empty() => Some(CutShort::Resumable),
             None => None,
         };
         let Some(Opening { preface, body }) = opening::decide(Start {
@@ -40,7 +44,7 @@ impl Conversation {
             briefed: progress.briefed,
             memory,
             cut_short,
-            handed_over: self.is_handed_over().await,
+            handed_over: !unfinished && self.is_handed_over().await,
             has_mail: !self.queue.is_empty(),
         }) else {
             return Ok(None);

@@ -30,6 +30,8 @@ pub(super) struct Outgoing {
     pub prompt: Prompt,
     /// The part of it that waits again if its turn never starts.
     returnable: Option<Prompt>,
+    /// The part of it that a new agent process must hear, whatever becomes of the turn.
+    pub briefing: String,
 }
 
 impl Queue {
@@ -53,6 +55,10 @@ impl Queue {
         outgoing.returnable.into_iter().for_each(|prompt| self.push_front(prompt));
     }
 
+    pub fn withdraw(&mut self, push: &str) {
+        self.waiting.retain(|waiting| waiting.prompt.push.as_deref() != Some(push));
+    }
+
     /// Keeps only the messages that the board sent.
     pub fn drop_own_prompts(&mut self) {
         self.first = None;
@@ -61,17 +67,28 @@ impl Queue {
 
     pub async fn next(&mut self, session: &Session) -> Option<Outgoing> {
         let preface = match self.first.take() {
-            Some(First::Turn(prompt)) => return Some(Outgoing { prompt, returnable: None }),
+            Some(First::Turn(prompt)) => {
+                let briefing = if prompt.push.is_none() { &prompt.text } else { "" }.to_owned();
+                return Some(Outgoing { prompt, returnable: None, briefing });
+            }
             Some(First::BeforeMessage(preface)) => preface,
             None => String::new(),
         };
-        let Waiting { mut prompt, pull: branches } = self.waiting.pop_front()?;
+        let Some(Waiting { mut prompt, pull: branches }) = self.waiting.pop_front() else {
+            self.begin_with(First::BeforeMessage(preface));
+            return None;
+        };
+        session.in_hand.replace(prompt.push.clone());
         for branch in branches {
             if let Some(note) = pull(session, &branch).await {
                 prompt.text += &format!("\n\n{note}");
             }
         }
-        Some(Outgoing { prompt: prompt.clone().prefaced(&preface), returnable: Some(prompt) })
+        Some(Outgoing {
+            prompt: prompt.clone().prefaced(&preface),
+            returnable: Some(prompt),
+            briefing: preface,
+        })
     }
 }
 

@@ -19,7 +19,7 @@ use super::door::{self, Door};
 use super::lifeline::Lifeline;
 use super::session::Session;
 use super::shutdown::{self, Reason};
-use super::{Config, Exit, credentials};
+use super::{Config, Exit, credentials, ports};
 use crate::connection::Incoming;
 use crate::process::StopSignals;
 use crate::protocol::AgentMode;
@@ -60,6 +60,7 @@ pub async fn run(
     spawn_local(stream_terminal(session.clone()));
     spawn_local(super::recording::upload_on_request(session.clone()));
     session.spawn(credentials::keep_token_fresh);
+    spawn_local(ports::watch(session.clone()));
 
     let mut runner = Runner {
         session,
@@ -78,6 +79,7 @@ pub async fn run(
 async fn stream_terminal(session: Rc<Session>) {
     loop {
         session.terminal.has_frames().await;
+        ports::on_terminal_output(&session);
         session.send_frames().await;
     }
 }

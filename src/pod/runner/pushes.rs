@@ -10,7 +10,9 @@ use crate::pod::session::Session;
 use crate::pod::shutdown::Reason;
 use crate::pod::{keeper, merge_check, prompts};
 use crate::protocol::local::Reply;
-use crate::protocol::{AgentMode, Delivery, Failure, Push, Refusal, Role, RunnerMode, Status};
+use crate::protocol::{
+    AgentMode, Delivery, Event, Failure, Push, Refusal, Role, RunnerMode, Status,
+};
 
 /// What is left to do about a push.
 enum Next {
@@ -67,7 +69,12 @@ impl Runner {
             Push::Stop {} => return Next::Stop,
             Push::ModeChange { agent_mode } => self.on_mode(agent_mode),
             Push::PullBranch { branch } => self.pull(branch),
-            Push::ProbeUsage {} => self.session.report_usage(),
+            Push::Withdraw { message_id } => self.withdraw(message_id),
+            Push::Interrupt {} => drop(self.session.interrupted.send_replace(true)),
+            Push::ProbeUsage {} => {
+                self.session.report_usage();
+                self.tell_conversation(Input::SampleUsage);
+            }
             spawn => {
                 let host = Host(self.session.clone());
                 if !self.sources.iter().any(|source| source.offer(&spawn, &host)) {
@@ -76,6 +83,17 @@ impl Runner {
             }
         }
         Next::Confirm
+    }
+
+    /// Decided here, since the conversation may be waiting for `setup` or the gates.
+    fn withdraw(&self, message: String) {
+        let Session { outbox, in_hand, .. } = &*self.session;
+        let has_begun = outbox.has_handled(&message) || in_hand.borrow().as_ref() == Some(&message);
+        if self.queued.contains(&message) && !has_begun {
+            outbox.send(Event::Withdrawn { message_id: message.clone() });
+            outbox.confirm(&message);
+            self.tell_conversation(Input::Withdrawn(message));
+        }
     }
 
     /// False for a push that came again while it was under way.

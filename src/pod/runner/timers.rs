@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Runner;
 use crate::pod::shutdown::Reason;
-use crate::pod::{Parent, keeper, transcript};
+use crate::pod::{Parent, keeper, ports, transcript};
 use crate::rules::deferral::{self, Hold};
 use crate::rules::lifecycle::Due;
 
@@ -15,7 +15,10 @@ impl Runner {
     pub(super) fn on_time(&mut self) -> Option<Reason> {
         let due = self.session.lifecycle.borrow_mut().on_time(Instant::now(), || self.hold());
         match due? {
-            Due::Heartbeat => self.session.outbox.heartbeat(),
+            Due::Heartbeat => {
+                self.session.outbox.heartbeat();
+                ports::on_heartbeat(&self.session);
+            }
             Due::Usage => self.session.report_usage(),
             Due::GitFlush => self.flush(),
             Due::Deferred(Hold::Child { kind, id }) => {

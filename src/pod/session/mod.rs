@@ -20,7 +20,7 @@ use super::progress::ProgressFile;
 use super::transcript::Uploads;
 use crate::connection::{self, Connection, Incoming};
 use crate::protocol::calls::Welcome;
-use crate::protocol::{Card, Failure, Refusal, Role, Status};
+use crate::protocol::{Card, Failure, Refusal, Role, Status, UsageLimit};
 use crate::rules::lifecycle::Lifecycle;
 use crate::rules::mask::Secrets;
 use crate::rules::mode::ModeController;
@@ -61,6 +61,13 @@ pub struct Session {
     pub setbacks: RefCell<Setbacks>,
     /// A failure in a tool call that ends the work.
     pub doomed: watch::Sender<Option<Failure>>,
+    /// Set from a person's asking for the turn to end until it has.
+    pub interrupted: watch::Sender<bool>,
+    /// The message that has left the queue for the agent, and so can't be withdrawn.
+    pub in_hand: RefCell<Option<String>>,
+    /// Rung when there is a reason to look at the ports.
+    pub ports_may_change: Notify,
+    pub limits: RefCell<Vec<UsageLimit>>,
     /// Tool calls whose result comes as a push, by request id.
     pub awaited: RefCell<HashMap<String, oneshot::Sender<Result<Value, Refusal>>>>,
     /// What chat has been told once, and need not hear again.
@@ -100,6 +107,10 @@ impl Session {
             status: RefCell::new(Status::Starting),
             closing: watch::Sender::new(false),
             doomed: watch::Sender::new(None),
+            interrupted: watch::Sender::new(false),
+            ports_may_change: Notify::new(),
+            in_hand: Default::default(),
+            limits: Default::default(),
             retimed: Notify::new(),
             finished: Notify::new(),
             review: OnceCell::new(),
@@ -152,6 +163,15 @@ impl Session {
     /// Completes once the session has begun to shut down.
     pub async fn closed(&self) {
         let _ = self.closing.subscribe().wait_for(|closing| *closing).await;
+    }
+
+    /// Completes once a person has asked for the turn to end.
+    pub async fn interruption(&self) {
+        let mut interrupted = self.interrupted.subscribe();
+        // Any change counts, since it may be set and cleared before this is polled.
+        if !*interrupted.borrow_and_update() {
+            let _ = interrupted.changed().await;
+        }
     }
 
     /// Runs a task beside the runner until it ends or the session closes.

@@ -25,6 +25,12 @@ impl Session {
         self.outbox.send(Event::Chat { text: self.clean(text) });
     }
 
+    pub fn reply(&self, text: &str) {
+        if !text.is_empty() {
+            self.outbox.send(Event::Reply { text: self.clean(text) });
+        }
+    }
+
     pub fn activity(&self, name: &str, detail: &str) {
         let detail = text::one_line(&self.clean(detail), 200);
         self.outbox.send(Event::Activity { name: text::one_line(name, 80), detail });
@@ -43,12 +49,16 @@ impl Session {
     }
 
     pub fn report_usage(&self) {
-        let cost_usd = self.progress.get().cost_usd;
-        self.outbox.send(Event::Usage { cost_usd, tokens: None, limits: Vec::new() });
+        let (progress, limits) = (self.progress.get(), self.limits.borrow().clone());
+        self.outbox.send(Event::Usage {
+            cost_usd: progress.cost_usd,
+            tokens: progress.tokens,
+            limits,
+        });
     }
 
     pub fn report_usage_if_any(&self) {
-        if self.progress.get().cost_usd.is_some() {
+        if self.progress.get().cost_usd.is_some() || self.progress.get().tokens.is_some() {
             self.report_usage();
         }
     }

@@ -56,6 +56,7 @@ pub async fn call(session: &Rc<Session>, role: Role, name: &str, mut arguments: 
     };
     let completes = seen == Some(Seen::NoDiff);
     let result = ask_board(session, &tool, seen).await?;
+    session.progress.update(|progress| progress.completed |= completes);
     take_note(session, role, &tool, completes || result["blocked"] == true);
     Ok(result)
 }
@@ -88,10 +89,14 @@ async fn ask_board(session: &Session, tool: &Tool, seen: Option<Seen>) -> Reply 
     if !calls::is_pending(&result) {
         return Ok(result);
     }
-    if let Tool::AskUser(ask) = tool {
-        session.set_status(Status::WaitingForPerson { question: ask.question.clone() });
+    let Tool::AskUser(ask) = tool else { return pushed.await.map_err(Refusal::unreachable)? };
+    session.set_status(Status::WaitingForPerson { question: ask.question.clone() });
+    // With no one waiting for it, the answer comes as a message.
+    tokio::select! {
+        biased;
+        answer = pushed => answer.map_err(Refusal::unreachable)?,
+        () = session.interruption() => Err(Declined::Interrupted.into()),
     }
-    pushed.await.map_err(Refusal::unreachable)?
 }
 
 /// Keeps the session's own picture in step with what the board has accepted.

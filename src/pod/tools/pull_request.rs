@@ -1,5 +1,6 @@
 //! `create_pull_request`, for the agent that calls it and for the daemon that finishes for one.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use serde_json::Value;
@@ -16,6 +17,7 @@ pub enum Declined {
     /// The call itself was wrong, and nothing was done.
     Refused(Refusal),
     NoDiff,
+    Interrupted,
     /// What to mend before the next try.
     Setback(String),
     Failed(Failure),
@@ -29,6 +31,7 @@ impl From<Declined> for Refusal {
                 "there is no change against the base, so there is no pull request to open. If the \
                  card needs no code, post the answer and call force_update_task_status with Complete",
             ),
+            Declined::Interrupted => Self::conflict("a person has interrupted this turn"),
             Declined::Setback(reason) => {
                 Self::conflict(format!("{reason}\nThen call create_pull_request again."))
             }
@@ -66,9 +69,25 @@ async fn publish_and_record(
     let request =
         complete(request, &workspace.pin.branch, &workspace.pin.base).map_err(Declined::Refused)?;
     let published = session.progress.get().published.clone();
-    let announce = |name: &str, detail: &str| session.activity(name, detail);
-    let publication = match workspace.publish(&request.title, published.as_deref(), announce).await
-    {
+    let gating = Cell::new(false);
+    let announce = |name: &str, detail: &str| {
+        gating.set(name == "gate");
+        session.activity(name, detail);
+    };
+    let finished = tokio::select! {
+        biased;
+        () = session.interruption() => None,
+        result = workspace.publish(&request.title, published.as_deref(), announce) => Some(result),
+    };
+    let Some(result) = finished else {
+        if gating.get()
+            && let Err(failure) = workspace.abandon_gates().await
+        {
+            tracing::warn!("what the gates wrote was not noted: {failure}");
+        }
+        return Err(Declined::Interrupted);
+    };
+    let publication = match result {
         Ok(publication) => publication,
         Err(PublishError::NoDiff) => return Err(Declined::NoDiff),
         Err(PublishError::Fatal(failure)) => return Err(Declined::Failed(failure)),
@@ -92,7 +111,9 @@ async fn publish_and_record(
             format!("the branch is pushed, but the pull request was not opened: {refusal}");
         Declined::Failed(Failure { stage: Stage::Board, reason, retryable: refusal.is_transient() })
     })?;
-    session.progress.update(|progress| progress.published = Some(publication.head.clone()));
+    session.progress.update(|progress| {
+        (progress.published, progress.just_published) = (Some(publication.head.clone()), true);
+    });
     if let Some(fields) = result.as_object_mut() {
         fields.insert("head".to_owned(), publication.head.into());
         fields.entry("ci").or_insert("unknown".into());

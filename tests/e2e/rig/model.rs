@@ -15,6 +15,8 @@ use super::{World, real_programs, wait_for, wait_until};
 pub enum Step {
     Say(String),
     Call(String, Value),
+    /// Words, and then this step, in one message.
+    Prefaced(String, Box<Step>),
     /// An HTTP error, with its headers.
     Fail(u16, Vec<(&'static str, String)>),
     /// A subscription's usage limit that resets this much later.
@@ -236,6 +238,12 @@ async fn answer(
         step = usage_limit(at);
     }
     let id = uuid::Uuid::new_v4().simple();
+    let mut blocks = Vec::new();
+    if let Step::Prefaced(text, next) = step {
+        let delta = json!({ "type": "text_delta", "text": text });
+        blocks.push((json!({ "type": "text", "text": "" }), delta));
+        step = *next;
+    }
     let (block, delta, stop) = match step {
         Step::Fail(status, headers) => {
             let headers =
@@ -245,7 +253,7 @@ async fn answer(
             return (StatusCode::from_u16(status).unwrap(), AppendHeaders(headers), Json(body))
                 .into_response();
         }
-        Step::Held(_) | Step::Limit { .. } => unreachable!("replaced above"),
+        Step::Held(_) | Step::Limit { .. } | Step::Prefaced(..) => unreachable!("replaced above"),
         Step::Say(text) => (
             json!({ "type": "text", "text": "" }),
             json!({ "type": "text_delta", "text": text }),
@@ -264,15 +272,21 @@ async fn answer(
         "id": format!("msg_{id}"), "type": "message", "role": "assistant",
         "model": request["model"], "content": [], "usage": usage,
     });
-    let events = [
-        json!({ "type": "message_start", "message": message }),
-        json!({ "type": "content_block_start", "index": 0, "content_block": block }),
-        json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
-        json!({ "type": "content_block_stop", "index": 0 }),
+    blocks.push((block, delta));
+    let mut events = vec![json!({ "type": "message_start", "message": message })];
+    for (index, (block, delta)) in blocks.into_iter().enumerate() {
+        events.extend([
+            json!({ "type": "content_block_start", "index": index, "content_block": block }),
+            json!({ "type": "content_block_delta", "index": index, "delta": delta }),
+            json!({ "type": "content_block_stop", "index": index }),
+        ]);
+    }
+    events.extend([
         json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": usage }),
         json!({ "type": "message_stop" }),
-    ];
+    ]);
     let frames = events
+        .iter()
         .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()));
-    ([("content-type", "text/event-stream")], frames.concat()).into_response()
+    ([("content-type", "text/event-stream")], frames.collect::<String>()).into_response()
 }

@@ -1,12 +1,16 @@
 //! Follows one Claude Code process: waits until it is ready, types prompts, and reports turns.
 
+mod reading;
+
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::hooks::{self, Hook, Payload};
-use super::paste;
+use super::transcript::Reader;
+use super::{Claude, paste};
 use crate::harness::{Event, GRACE, Launch, Order, TurnEnd, Wires};
 use crate::protocol::Timestamp;
 use crate::rules::text;
@@ -23,6 +27,7 @@ const LIMIT_LAG: Duration = Duration::from_secs(10);
 const UNKNOWN_LIMIT_MS: u64 = 5 * 60 * 1000;
 
 struct Driver<'a> {
+    claude: &'a Claude,
     program: Program,
     launch: &'a Launch,
     wires: Wires,
@@ -35,6 +40,15 @@ struct Driver<'a> {
     enter_at: Option<Instant>,
     stuck_at: Option<Instant>,
     in_turn: bool,
+    /// Whether the model has called a tool in this turn.
+    answered: bool,
+    /// Whether our prompt went in during a turn that something else had begun.
+    joined: bool,
+    /// When to press Escape. It waits until our prompt has begun its turn.
+    escape_at: Option<Instant>,
+    transcript: Option<Reader>,
+    read_at: Option<Instant>,
+    calls: VecDeque<reading::HeldCall>,
     /// An interrupted prompt may be back in the input box.
     box_is_dirty: bool,
     status_due: Option<Instant>,
@@ -46,8 +60,9 @@ struct Driver<'a> {
     cost: Option<f64>,
 }
 
-pub(super) async fn drive(program: Program, launch: &Launch, wires: Wires) {
+pub(super) async fn drive(claude: &Claude, program: Program, launch: &Launch, wires: Wires) {
     let mut driver = Driver {
+        claude,
         program,
         launch,
         wires,
@@ -58,6 +73,12 @@ pub(super) async fn drive(program: Program, launch: &Launch, wires: Wires) {
         enter_at: None,
         stuck_at: Some(Instant::now() + launch.patience),
         in_turn: false,
+        answered: false,
+        joined: false,
+        escape_at: None,
+        transcript: None,
+        read_at: None,
+        calls: VecDeque::new(),
         box_is_dirty: false,
         status_due: None,
         limit: None,
@@ -66,6 +87,7 @@ pub(super) async fn drive(program: Program, launch: &Launch, wires: Wires) {
     };
     driver.follow().await;
     driver.program.child.tree.stop(GRACE).await;
+    driver.catch_up();
 }
 
 impl Driver<'_> {
@@ -78,8 +100,9 @@ impl Driver<'_> {
             {
                 self.type_prompt(&prompt).await;
             }
-            let deadline =
-                [self.enter_at, self.stuck_at, self.status_due].into_iter().flatten().min();
+            let due =
+                [self.enter_at, self.stuck_at, self.status_due, self.read_at, self.escape_due()];
+            let deadline = due.into_iter().flatten().min();
             tokio::select! {
                 biased;
                 order = self.wires.orders.recv() => match order {
@@ -105,6 +128,11 @@ impl Driver<'_> {
                 (self.stopping, self.waiting, self.enter_at) = (true, None, None);
                 self.status_due = self.status_due.min(Some(Instant::now() + STATUS_LAG));
             }
+            Order::Interrupt if self.in_turn || self.is_prompting() => {
+                self.escape_at = Some(Instant::now() + SETTLE);
+            }
+            Order::Interrupt => {}
+            Order::SampleUsage => self.keep_up(),
             Order::ToolsListed => self.tools_listed = true,
             Order::Hook(payload) => match Payload::deserialize(&payload) {
                 Ok(Payload::Hook(hook)) => self.on_hook(hook),
@@ -114,6 +142,10 @@ impl Driver<'_> {
                     let spent = before.map(|before| cost.total_cost_usd - before);
                     if let Some(spent) = spent.filter(|spent| *spent > 0.0) {
                         self.wires.emit(Event::Cost(spent));
+                    }
+                    self.keep_up();
+                    if let Some(windows) = &rate_limits {
+                        self.wires.emit(Event::Limits(hooks::limits(windows)));
                     }
                     self.reset = rate_limits.as_ref().and_then(hooks::reset_time).or(self.reset);
                     if self.limit.is_none() || self.reset.is_some() {
@@ -130,6 +162,14 @@ impl Driver<'_> {
         }
     }
 
+    fn is_prompting(&self) -> bool {
+        self.waiting.is_some() || self.enter_at.is_some()
+    }
+
+    fn escape_due(&self) -> Option<Instant> {
+        self.escape_at.filter(|_| self.in_turn && !self.is_prompting())
+    }
+
     fn on_status(&mut self) {
         self.status_due = None;
         if let Some(reason) = self.limit.take() {
@@ -142,14 +182,16 @@ impl Driver<'_> {
         match hook {
             Hook::SessionStart { session_id, transcript_path } => {
                 self.started = true;
+                self.open_transcript(&session_id, transcript_path.clone());
                 self.wires
                     .emit(Event::Conversation { id: session_id, transcript: transcript_path });
             }
             Hook::UserPromptSubmit { prompt } => {
                 let ours = self.enter_at.take_if(|_| prompt.contains(paste::PREFIX.trim_end()));
+                self.joined |= self.in_turn && ours.is_some();
                 self.begin_turn(ours.is_some());
             }
-            Hook::PreToolUse { tool_name, tool_input, agent_id } => {
+            Hook::PreToolUse { tool_name, tool_input, tool_use_id, agent_id } => {
                 // A repository's own Stop hook can send it back to work after ours has fired.
                 if !self.in_turn && agent_id.is_none() {
                     self.begin_turn(false);
@@ -157,7 +199,8 @@ impl Driver<'_> {
                 let name = tool_name.trim_start_matches("mcp__conveyor__").to_owned();
                 let here = format!("{}/", self.launch.context.dir.display());
                 let detail = hooks::detail(&tool_input).replace(&here, "");
-                self.wires.emit(Event::Tool { name, detail });
+                self.answered = true;
+                self.announce_call(tool_use_id, Event::Tool { name, detail });
             }
             Hook::Notification { notification_type } => {
                 if matches!(&*notification_type, "permission_prompt" | "elicitation_dialog") {
@@ -168,6 +211,9 @@ impl Driver<'_> {
                 let background =
                     background_tasks.into_iter().map(|task| task.description).collect();
                 let reply = last_assistant_message.unwrap_or_default();
+                if self.has_prompt_queued() {
+                    return self.wires.emit(Event::Remark(reply));
+                }
                 self.end_turn(TurnEnd::Done { reply, background });
             }
             Hook::StopFailure { error, last_assistant_message } if error == "rate_limit" => {
@@ -179,19 +225,31 @@ impl Driver<'_> {
             }
             Hook::Interrupt {} => {
                 self.box_is_dirty = true;
-                self.end_turn(TurnEnd::Interrupted);
+                self.end_turn(TurnEnd::Interrupted { forgotten: !self.answered });
             }
             Hook::PermissionRequest {} => {}
         }
     }
 
+    /// A prompt that came too late to join a turn gets the next one, and no hook says so.
+    fn has_prompt_queued(&mut self) -> bool {
+        self.catch_up();
+        let queued = self.transcript.as_ref().is_some_and(|reader| reader.queued > 0);
+        std::mem::take(&mut self.joined) && queued
+    }
+
     fn begin_turn(&mut self, prompted: bool) {
+        self.answered &= self.in_turn;
         (self.in_turn, self.box_is_dirty, self.reset) = (true, false, None);
+        self.escape_at = self.escape_at.map(|_| Instant::now() + SETTLE);
         self.wires.emit(Event::TurnStarted { prompted });
+        self.catch_up();
     }
 
     fn end_turn(&mut self, end: TurnEnd) {
         (self.in_turn, self.status_due) = (false, Some(Instant::now() + STATUS_LAG));
+        (self.joined, self.escape_at) = (false, self.escape_at.filter(|_| self.is_prompting()));
+        self.catch_up();
         self.wires.emit(Event::TurnEnded(end));
     }
 
@@ -217,6 +275,14 @@ impl Driver<'_> {
     }
 
     async fn on_time(&mut self, now: Instant) {
+        if self.read_at.is_some_and(|at| at <= now) {
+            self.keep_up();
+        }
+        if self.escape_due().is_some_and(|at| at <= now) {
+            // Only once: a second press would open a menu.
+            (self.escape_at, self.box_is_dirty) = (None, true);
+            self.press(b"\x1b").await;
+        }
         if self.status_due.is_some_and(|at| at <= now) {
             self.on_status();
         }
