@@ -23,7 +23,7 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
         check_pods_can_run(&settings).await?;
     }
     let scratch = settings.scratch()?;
-    let here = settings.site(Place::Local, scratch.path());
+    let here = settings.site(Place::Pod, scratch.path());
     let repo_url = match args.repo {
         Some(url) => workspace::absolute_url(&url, &settings.workspace),
         None => here.clone_url().await.map_err(|failure| format!("{failure}, or give --repo"))?,
