@@ -28,9 +28,6 @@ pub enum Command {
     Watch {
         #[serde(default)]
         offset: u64,
-        /// Some viewer has seen this far, so a pod that has not got here numbers its bytes anew.
-        #[serde(default)]
-        past: u64,
     },
     #[serde(rename = "pty:unwatch")]
     Unwatch {},
@@ -40,6 +37,12 @@ pub enum Command {
     Input { data: Bytes },
     #[serde(rename = "pty:resize")]
     Resize { cols: u16, rows: u16 },
+    /// Output has been seen this far, so a pod that has not got here numbers its bytes anew.
+    #[serde(rename = "pty:past")]
+    Past { offset: u64 },
+    /// The board is waiting for a slow viewer, and has not stalled itself.
+    #[serde(rename = "pty:wait")]
+    Wait {},
     /// Asks the pod to upload its recording now.
     #[serde(rename = "pty:record")]
     Record {},

@@ -1,7 +1,7 @@
 //! A copy of a pod's terminal, shared out among several viewers.
 //!
-//! The pod sees one viewer, which confirms what the fastest real one has confirmed. A slower one
-//! holds that back only when it is about to lose bytes, and only while it goes on confirming.
+//! The pod sees one viewer, which confirms bytes as they arrive. It holds back only while a real
+//! one would lose bytes and is still confirming, and it leaves when all of them have stalled.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -12,30 +12,34 @@ use super::viewer::Viewer;
 use super::{Size, queries};
 use crate::protocol::terminal::{Command, Frame, LARGEST_OFFSET, PATIENCE, Recording, WINDOW};
 
-/// How far a viewer may trail the fastest before it slows the program.
+/// How far a viewer may trail what is confirmed. The pod sends a window beyond that.
 const SLACK: u64 = WINDOW;
-/// Less than the pod's, or the pod would give up on all viewers while we wait for one.
-const OUR_PATIENCE: Duration = PATIENCE.checked_div(2).unwrap();
+/// How often the pod is told to wait for such a viewer, or it would give up on all of them.
+const REMINDER: Duration = PATIENCE.checked_div(4).unwrap();
 
 pub struct Mirror<Id> {
     log: Scrollback,
     viewers: HashMap<Id, Viewer>,
-    /// What the pod has been told on this connection, if it is being watched.
+    /// Set while the pod is being watched on this connection.
     watch: Option<Watch>,
+    /// An offset that the pod on this connection is known to have reached.
+    reached: u64,
+    steered: Option<Instant>,
     over: bool,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Watch {
-    past: u64,
     received: u64,
     confirmed: u64,
+    /// When the pod last heard from us.
+    told: Instant,
 }
 
 impl<Id> Default for Mirror<Id> {
     fn default() -> Self {
         let log = Scrollback::new(0, (WINDOW + SLACK) as usize);
-        Self { log, viewers: HashMap::new(), watch: None, over: false }
+        Self { log, viewers: HashMap::new(), watch: None, reached: 0, steered: None, over: false }
     }
 }
 
@@ -63,7 +67,7 @@ impl<Id: Eq + Hash> Mirror<Id> {
 
     /// The pod has connected anew, and knows of no viewer.
     pub fn relink(&mut self) {
-        self.watch = None;
+        (self.watch, self.reached) = (None, 0);
     }
 
     pub fn receive(&mut self, frame: Frame, now: Instant) {
@@ -76,6 +80,7 @@ impl<Id: Eq + Hash> Mirror<Id> {
                         watch.confirmed = 0;
                     }
                 }
+                self.reached = self.reached.max(offset + data.0.len() as u64);
                 self.extend(offset, &data.0, now);
             }
             Frame::Screen { offset, data } if offset <= LARGEST_OFFSET && !self.over => {
@@ -137,38 +142,128 @@ impl<Id: Eq + Hash> Mirror<Id> {
 
     /// Tells the pod what it needs to know. False if `send` had no room.
     pub fn steer(&mut self, now: Instant, mut send: impl FnMut(Command) -> bool) -> bool {
-        let Some(fastest) = self.viewers.values().map(|viewer| viewer.seen).max() else {
-            self.watch.take_if(|_| send(Command::Unwatch {}));
-            return self.watch.is_none();
-        };
-        // A viewer is ahead of us if it has been here before the board was restarted.
-        let is_enough = |watch: &Watch| fastest <= watch.past.max(self.log.end());
-        let (command, watch) = match self.watch.filter(is_enough) {
-            Some(watch) => {
-                let slowest = self.attentive(now).map(|viewer| viewer.seen + SLACK).min();
-                let offset = fastest.min(slowest.unwrap_or(u64::MAX)).min(watch.received);
-                if offset <= watch.confirmed {
-                    return true;
-                }
-                (Command::Seen { offset }, Watch { confirmed: offset, ..watch })
+        self.excuse_delay(now);
+        // A pod on a new machine starts from zero, and so does this mirror on a new board.
+        let furthest =
+            self.viewers.values().map(|viewer| viewer.seen).fold(self.log.end(), u64::max);
+        if furthest > self.reached {
+            if !send(Command::Past { offset: furthest }) {
+                return false;
             }
-            None => {
-                // Only a gap makes the pod send its screen.
-                let offset = if self.log.knows_screen() { self.log.end() } else { 0 };
-                let past = fastest.max(self.log.end());
-                (Command::Watch { offset, past }, Watch { past, ..Watch::default() })
-            }
-        };
-        send(command).then(|| self.watch = Some(watch)).is_some()
+            self.reached = furthest;
+        }
+        let Some((command, watch)) = self.next_order(now) else { return true };
+        send(command).then(|| self.watch = watch).is_some()
     }
 
-    /// When to `steer` again, though nothing has happened: a viewer will have been silent too long.
+    /// What to tell the pod, and how the watch stands once it has been told.
+    fn next_order(&self, now: Instant) -> Option<(Command, Option<Watch>)> {
+        if self.viewers.values().all(|viewer| self.is_behind(viewer) && is_silent(viewer, now)) {
+            return self.watch.map(|_| (Command::Unwatch {}, None));
+        }
+        let Some(watch) = self.watch else {
+            // Only a gap makes the pod send its screen.
+            let offset = if self.log.knows_screen() { self.log.end() } else { 0 };
+            return Some((
+                Command::Watch { offset },
+                Some(Watch { received: 0, confirmed: 0, told: now }),
+            ));
+        };
+        let offset =
+            self.trailing(now).map(|viewer| viewer.seen + SLACK).fold(watch.received, u64::min);
+        if offset > watch.confirmed {
+            return Some((
+                Command::Seen { offset },
+                Some(Watch { confirmed: offset, told: now, ..watch }),
+            ));
+        }
+        let is_due = offset < watch.received && now >= watch.told + REMINDER;
+        is_due.then_some((Command::Wait {}, Some(Watch { told: now, ..watch })))
+    }
+
+    /// When to `steer` again though nothing has happened, since a viewer is being waited for.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
-        let holding = self.attentive(now).filter(|viewer| viewer.seen + SLACK < self.log.end());
-        holding.map(|viewer| viewer.heard + OUR_PATIENCE).min()
+        self.trailing(now).map(|viewer| (viewer.heard + PATIENCE).min(now + REMINDER / 2)).min()
     }
 
-    fn attentive(&self, now: Instant) -> impl Iterator<Item = &Viewer> {
-        self.viewers.values().filter(move |viewer| viewer.heard + OUR_PATIENCE > now)
+    /// Time in which we were too busy to listen is no viewer's silence.
+    fn excuse_delay(&mut self, now: Instant) {
+        let Some(before) = self.steered.replace(now) else { return };
+        let delay = now.saturating_duration_since(before + REMINDER);
+        for viewer in self.viewers.values_mut().filter(|viewer| !is_silent(viewer, before)) {
+            viewer.heard = now.min(viewer.heard + delay);
+        }
+    }
+
+    /// Those whom the pod has to wait for.
+    fn trailing(&self, now: Instant) -> impl Iterator<Item = &Viewer> {
+        self.viewers
+            .values()
+            .filter(move |viewer| self.is_behind(viewer) && !is_silent(viewer, now))
+    }
+
+    fn is_behind(&self, viewer: &Viewer) -> bool {
+        viewer.seen + SLACK < self.log.end()
+    }
+}
+
+fn is_silent(viewer: &Viewer, now: Instant) -> bool {
+    now >= viewer.heard + PATIENCE
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::relay::Relay;
+    use super::*;
+
+    const WRITE: usize = 64 * 1024;
+    const TOTAL: u64 = 6 * WINDOW;
+
+    /// Floods viewers that each confirm one frame every so many milliseconds, on a clock of our
+    /// own. Gives the bytes that each got, and how long the program was held up.
+    fn flood(paces: &[u64]) -> (Vec<u64>, u64) {
+        let (mut pod, mut mirror, start) = (Relay::new(0), Mirror::default(), Instant::now());
+        let (mut got, mut held) = (vec![0; paces.len()], 0);
+        let mut unconfirmed = vec![std::collections::VecDeque::new(); paces.len()];
+        (0..paces.len()).for_each(|id| mirror.join(id, 0, start));
+        for tick in 1..30_000 {
+            let now = start + Duration::from_millis(tick);
+            mirror.steer(now, |command| {
+                pod.obey(command, now);
+                true
+            });
+            if pod.scrollback.end() < TOTAL {
+                match pod.hold_until(WRITE, now) {
+                    Some(_) => held += 1,
+                    None => pod.append(&[0; WRITE], now),
+                }
+            }
+            std::iter::from_fn(|| pod.next_frame()).for_each(|frame| mirror.receive(frame, now));
+            mirror.serve(|id, frame| {
+                if let Frame::Output { offset, data } = frame {
+                    got[*id] += data.0.len() as u64;
+                    unconfirmed[*id].push_back(offset + data.0.len() as u64);
+                }
+                true
+            });
+            for id in (0..paces.len()).filter(|id| tick % paces[*id] == 0) {
+                unconfirmed[id].pop_front().inspect(|end| mirror.confirm(&id, *end, now));
+            }
+        }
+        (got, held)
+    }
+
+    #[test]
+    fn a_slow_viewer_gets_every_byte_alone_or_beside_a_fast_one() {
+        assert_eq!(flood(&[240]).0, [TOTAL]);
+        assert_eq!(flood(&[1, 240]).0, [TOTAL, TOTAL]);
+    }
+
+    #[test]
+    fn stalled_viewers_hold_the_program_up_once_and_cost_the_others_nothing() {
+        let (got, held) = flood(&[1, u64::MAX, u64::MAX]);
+        assert_eq!(got, [TOTAL, WINDOW, WINDOW]);
+        assert!(held <= 250, "{held}");
+        assert!(flood(&[u64::MAX]).1 <= 250);
     }
 }

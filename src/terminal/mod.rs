@@ -31,6 +31,7 @@ use offsets::OffsetFile;
 use pty::Pty;
 pub use pty::Size;
 use relay::Relay;
+pub use screen::Screen;
 
 const TERM: &str = "xterm-256color";
 const READ_BYTES: usize = 64 * 1024;
@@ -109,9 +110,7 @@ impl Terminal {
             }
             Resize { cols, rows } => return self.resize(Size::new(cols, rows)),
             Record {} => return self.recording_wanted.notify_one(),
-            Watch { offset, past } => self.relay.borrow_mut().watch(offset, past, Instant::now()),
-            Unwatch {} => self.relay.borrow_mut().unwatch(),
-            Seen { offset } => self.relay.borrow_mut().seen(offset, Instant::now()),
+            flow => self.relay.borrow_mut().obey(flow, Instant::now()),
         }
         self.has_frames.notify_one();
         self.has_room.notify_one();

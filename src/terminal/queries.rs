@@ -30,10 +30,10 @@ fn question(bytes: &[u8]) -> Option<usize> {
         }
         b']' | b'P' => {
             let end = memchr::memchr2(0x07, 0x1b, rest)?;
-            // A colour or the clipboard, a capability, a setting.
+            // A colour, a capability, a setting. An old copy must not replace the clipboard either.
             let asks = matches!(
                 (kind, &rest[..end]),
-                (b']', [.., b';', b'?']) | (b'P', [b'+' | b'$', b'q', ..])
+                (b']', [.., b';', b'?'] | [b'5', b'2', b';', ..]) | (b'P', [b'+' | b'$', b'q', ..])
             );
             asks.then_some(
                 end + if rest[end..].starts_with(b"\x1b\\") {

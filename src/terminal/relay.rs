@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::scrollback::Scrollback;
 use super::viewer::Viewer;
-use crate::protocol::terminal::{Frame, LARGEST_OFFSET, PATIENCE, WINDOW};
+use crate::protocol::terminal::{Command, Frame, LARGEST_OFFSET, PATIENCE, WINDOW};
 
 const CAPACITY: usize = WINDOW as usize;
 
@@ -18,21 +18,28 @@ impl Relay {
         Self { scrollback: Scrollback::new(start, CAPACITY), viewer: None }
     }
 
-    pub fn watch(&mut self, offset: u64, past: u64, now: Instant) {
-        let past = past.max(offset).min(LARGEST_OFFSET);
-        if past > self.scrollback.end() {
-            // A viewer saw a predecessor whose state is gone.
-            self.scrollback.move_past(past);
+    pub fn obey(&mut self, command: Command, now: Instant) {
+        match (command, &mut self.viewer) {
+            (Command::Watch { offset }, _) => self.watch(offset, now),
+            (Command::Past { offset }, _) => self.move_past(offset),
+            (Command::Unwatch {}, viewer) => *viewer = None,
+            (Command::Seen { offset }, Some(viewer)) => viewer.confirm(offset, now),
+            (Command::Wait {}, Some(viewer)) => viewer.heard = now,
+            _ => {}
         }
-        self.viewer = Some(Viewer::new(offset.min(past), &self.scrollback, now));
     }
 
-    pub fn unwatch(&mut self) {
-        self.viewer = None;
+    fn watch(&mut self, offset: u64, now: Instant) {
+        self.move_past(offset);
+        self.viewer = Some(Viewer::new(offset.min(LARGEST_OFFSET), &self.scrollback, now));
     }
 
-    pub fn seen(&mut self, offset: u64, now: Instant) {
-        self.viewer.iter_mut().for_each(|viewer| viewer.confirm(offset, now));
+    /// A viewer may have seen a predecessor whose state is gone.
+    fn move_past(&mut self, offset: u64) {
+        let offset = offset.min(LARGEST_OFFSET);
+        if offset > self.scrollback.end() {
+            self.scrollback.move_past(offset);
+        }
     }
 
     pub fn append(&mut self, bytes: &[u8], now: Instant) {
@@ -68,7 +75,7 @@ mod tests {
         let (mut relay, now) = (Relay::new(0), Instant::now());
         relay.append(b"\x1b[?1049h", now);
         assert_eq!(frames(&mut relay), [], "nothing is sent unwatched");
-        relay.watch(0, 0, now);
+        relay.watch(0, now);
         relay.append(&vec![b'x'; CAPACITY - 8], now);
         assert_eq!(frames(&mut relay).len(), CAPACITY / FRAME_BYTES);
         assert_eq!(relay.hold_until(1, now), Some(now + PATIENCE));
@@ -76,7 +83,7 @@ mod tests {
 
         relay.append(&vec![b'y'; 3 * CAPACITY], now + PATIENCE);
         assert_eq!(frames(&mut relay), [], "the window is full");
-        relay.seen(WINDOW, now + PATIENCE);
+        relay.obey(Command::Seen { offset: WINDOW }, now + PATIENCE);
         let after = frames(&mut relay);
         assert!(matches!(after[0], Frame::Output { offset, .. } if offset == 3 * WINDOW));
         let Some(Frame::Screen { offset, data }) = after.last() else { panic!("no screen") };
@@ -88,7 +95,7 @@ mod tests {
     fn offsets_never_go_back_for_a_viewer_that_saw_more() {
         let (mut relay, now) = (Relay::new(0), Instant::now());
         relay.append(b"hi", now);
-        relay.watch(500, 0, now);
+        relay.watch(500, now);
         assert_eq!(frames(&mut relay), [Frame::Output { offset: 500, data: Bytes(b"hi".into()) }]);
     }
 }

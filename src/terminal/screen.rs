@@ -11,7 +11,7 @@ const RESET: &[u8] = b"\x18\x1b[?47l\x1b[?1049l\x1b[?1;6;1000;1002;1003;1004;100
     \x1b[?7;25h\x1b[4l\x1b[r\x1b[m\x1b(B\x0f\x1b[H\x1b[J";
 
 #[derive(Default)]
-pub(super) struct Screen {
+pub struct Screen {
     /// Made on first use, which most sessions never come to.
     model: Option<Box<vt100::Parser>>,
     modes: Modes,

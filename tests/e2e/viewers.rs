@@ -63,7 +63,7 @@ impl Stage {
 
     async fn watch(&self, offset: u64) -> Watcher {
         let viewer = self.connect().await;
-        viewer.send(Command::Watch { offset, past: 0 }).await;
+        viewer.send(Command::Watch { offset }).await;
         let screen = vt100::Parser::new(40.try_into().unwrap(), 120.try_into().unwrap(), 0);
         Watcher { viewer, offset, output: Vec::new(), gaps: 0, repaints: 0, screen, over: false }
     }

@@ -47,7 +47,7 @@ impl Hub {
 
     pub fn hear_viewer(&mut self, socket: &SocketRef, command: Command) {
         match command {
-            Command::Watch { offset, .. } => {
+            Command::Watch { offset } => {
                 self.viewers.insert(socket.id, socket.clone());
                 self.mirror.join(socket.id, offset, Instant::now());
             }
@@ -63,7 +63,8 @@ impl Hub {
             Command::Resize { cols, rows } => {
                 (self.size, self.pod_has_size) = (Some(Size::new(cols, rows)), false);
             }
-            Command::Record {} => {}
+            // These are ours to give.
+            Command::Past { .. } | Command::Wait {} | Command::Record {} => {}
         }
     }
 
@@ -71,10 +72,12 @@ impl Hub {
     pub fn flush(&mut self) -> Option<Instant> {
         let now = Instant::now();
         self.size.inspect(|size| self.mirror.resize(*size));
+        // The pod first, since its patience runs while the viewers are served.
+        let told = self.tell_pod(now);
         let served = self.mirror.serve(|id, frame| {
             self.viewers.get(id).is_some_and(|socket| emit(socket, frame.to_wire()))
         });
-        if self.tell_pod(now) && served { self.mirror.deadline(now) } else { Some(now + RETRY) }
+        if told && served { self.mirror.deadline(now) } else { Some(now + RETRY) }
     }
 
     /// False if its socket had no room.

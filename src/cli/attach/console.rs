@@ -11,10 +11,12 @@ use tokio::sync::{Mutex, mpsc};
 use super::detach::DetachKey;
 use crate::protocol::terminal::Command;
 use crate::rules::text;
-use crate::terminal::Modes;
+use crate::terminal::{Modes, Screen, Size};
 
-/// How long a stalled terminal or a lost board may delay our leaving.
-const PARTING: Duration = Duration::from_secs(1);
+/// How long the last keys may take to leave.
+const LAST_KEYS: Duration = Duration::from_secs(1);
+/// How long a slow terminal may take to catch up and be restored.
+const CATCHING_UP: Duration = Duration::from_secs(10);
 /// Undoes what [`Modes`] does not follow: margins (with the cursor kept in place), insertion, the
 /// pen, a link, the character set, the keypad, held painting, spelled-out keys and the cursor's shape.
 const PLAIN: &[u8] =
@@ -26,18 +28,28 @@ pub struct Console {
     /// Written on another thread, so that a stalled reader stops no key or signal.
     output: Mutex<Stdout>,
     modes: RefCell<Modes>,
+    /// Of a replay, which would otherwise vanish with the alternate screen as soon as it is drawn.
+    picture: RefCell<Option<Screen>>,
     has_shown: Cell<bool>,
 }
 
 impl Console {
-    pub fn take() -> io::Result<Self> {
+    pub fn take(is_replay: bool) -> io::Result<Self> {
         let cooked = termios::tcgetattr(stdin()).ok();
         if let Some(mut raw) = cooked.clone() {
             raw.make_raw();
             termios::tcsetattr(stdin(), OptionalActions::Now, &raw)?;
         }
         let output = Mutex::new(tokio::io::stdout());
-        Ok(Self { cooked, output, modes: RefCell::default(), has_shown: Cell::new(false) })
+        let picture = termios::tcgetwinsize(stdout()).ok().filter(|_| is_replay).map(|size| {
+            let mut screen = Screen::default();
+            if size.ws_col > 0 {
+                screen.resize(Size::new(size.ws_col, size.ws_row));
+            }
+            screen
+        });
+        let (modes, has_shown) = Default::default();
+        Ok(Self { cooked, output, modes, picture: RefCell::new(picture), has_shown })
     }
 
     pub fn has_keyboard(&self) -> bool {
@@ -58,6 +70,7 @@ impl Console {
 
     pub async fn show(&self, bytes: &[u8]) -> io::Result<()> {
         self.modes.borrow_mut().feed(bytes);
+        self.picture.borrow_mut().iter_mut().for_each(|picture| picture.play(bytes));
         self.has_shown.set(true);
         let mut output = self.output.lock().await;
         output.write_all(bytes).await?;
@@ -85,14 +98,18 @@ impl Console {
         }
         // The stream ends by itself once it has sent the last keys.
         drop(typed);
-        tokio::time::sleep(PARTING).await;
+        tokio::time::sleep(LAST_KEYS).await;
     }
 
     pub async fn restore(self) {
         if self.has_shown.get() && stdout().is_terminal() {
+            let modes = self.modes.take();
+            let picture = self.picture.take().filter(|_| modes.is_alternate());
+            let text = picture.map(|mut picture| picture.text()).unwrap_or_default();
+            let text = (text + "\n").replace('\n', "\r\n");
             // The first byte cancels a sequence that was cut off.
-            let undo = [b"\x18", &self.modes.borrow().undo()[..], PLAIN, b"\r\n"].concat();
-            let _ = tokio::time::timeout(PARTING, self.show(&undo)).await;
+            let undo = [b"\x18", &modes.undo()[..], PLAIN, text.as_bytes()].concat();
+            let _ = tokio::time::timeout(CATCHING_UP, self.show(&undo)).await;
         }
     }
 }

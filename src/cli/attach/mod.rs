@@ -5,6 +5,7 @@ mod console;
 mod detach;
 mod stream;
 
+use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -48,8 +49,7 @@ pub struct Args {
 enum Ending {
     Detached,
     SessionOver,
-    /// Whatever read our output has gone.
-    Unread,
+    Unwritten(io::Error),
     Lost(Error),
     Signal(i32),
 }
@@ -64,7 +64,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<u8, Error> {
     // Caught before the terminal is changed, so that none can end us with it left so.
     let (mut signals, mut quit) = (StopSignals::catch()?, signal(SignalKind::quit())?);
     let resized = signal(SignalKind::window_change())?;
-    let console = Console::take()?;
+    let console = Console::take(!choice.session.live)?;
     if console.has_keyboard() && choice.session.live {
         console.say(&format!("Attached to {choice}. {} detaches.", args.detach_key));
     }
@@ -83,7 +83,10 @@ pub async fn run(args: Args, settings: Settings) -> Result<u8, Error> {
         }
         Ending::SessionOver => ("The session has ended.".to_owned(), 0),
         Ending::Lost(error) => (format!("conveyor-agent: the board was lost: {error}"), 1),
-        Ending::Unread => return Ok(0),
+        Ending::Unwritten(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(0),
+        Ending::Unwritten(error) => {
+            (format!("conveyor-agent: cannot write the output: {error}"), 1)
+        }
         Ending::Signal(number) => return Ok(128 + number as u8),
     };
     print::note(words);

@@ -83,7 +83,7 @@ impl<'a> Stream<'a> {
             }
         };
         resize().await;
-        viewer.send(Command::Watch { offset: *offset, past: 0 }).await;
+        viewer.send(Command::Watch { offset: *offset }).await;
         let typing = async {
             loop {
                 tokio::select! {
@@ -105,8 +105,8 @@ impl<'a> Stream<'a> {
                     Frame::Screen { offset, data } => (offset, data),
                     Frame::End {} => return Some(Ending::SessionOver),
                 };
-                if console.show(&data.0).await.is_err() {
-                    return Some(Ending::Unread);
+                if let Err(error) = console.show(&data.0).await {
+                    return Some(Ending::Unwritten(error));
                 }
                 *offset = end;
                 viewer.send(Command::Seen { offset: end }).await;

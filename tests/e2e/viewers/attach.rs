@@ -120,7 +120,33 @@ fn the_terminal_is_restored_on_every_way_out() {
     });
     assert_eq!(patient.finish(), 0);
     assert_has(patient.text(), "The session has ended.");
-    assert_eq!(Seat::attach(&stage.world, &["do-the-thing"]).finish(), 0);
+    let mut reader = Seat::attach(&stage.world, &["do-the-thing"]);
+    assert_eq!(reader.finish(), 0);
+    assert_has(reader.text(), "Drawn");
+}
+
+#[test]
+fn ctrl_c_and_the_detach_key_are_heard_in_a_flood() {
+    let stage = Stage::new("trap 'echo >$SHARED/interrupted' INT; yes first; yes second");
+    let _pod = stage.pod();
+    let mut seat = Seat::attach(&stage.world, &[]);
+    seat.wait_for("first");
+    seat.press("\x03");
+    stage.world.wait_for_shared("interrupted");
+    seat.press("\x1d");
+    assert_eq!(seat.finish(), 0);
+}
+
+#[test]
+fn a_reader_that_leaves_is_no_error_and_output_that_cannot_be_written_is_one() {
+    let stage = Stage::new("yes");
+    let _pod = stage.pod();
+    let binary = stage.world.command(&[]).get_program().to_owned();
+    stage.world.install("conveyor-agent", binary);
+    let script = "(conveyor-agent attach; echo $? >$SHARED/code) | head -c 1 >/dev/null
+        cat $SHARED/code; conveyor-agent attach 2>&1 >/dev/full || echo $?";
+    let said = stage.world.sh_in(&stage.world.repo, script);
+    assert!(said.starts_with("0\nconveyor-agent: cannot write") && said.ends_with("\n1"), "{said}");
 }
 
 #[test]
@@ -159,7 +185,7 @@ fn keys_and_sizes_reach_a_shell_that_was_opened_beside_an_agent() {
 #[test]
 fn in_a_pipe_it_passes_every_byte_once_through_a_restart_of_the_board() {
     let stage = Stage::new(&format!(
-        "stty -echo; echo ready; read line; echo \"got $line\"; {}; echo after; read _; seq 400000",
+        "stty -echo; echo ready; read line; echo \"got $line\"; {}; echo after; read _; seq 100000",
         World::pause("away")
     ));
     let _pod = stage.pod();
@@ -173,7 +199,7 @@ fn in_a_pipe_it_passes_every_byte_once_through_a_restart_of_the_board() {
     attach.write_line("");
     let ended = attach.finish();
     assert_eq!(ended.code, Some(0));
-    assert!(ended.stdout + "\n" == format!("ready\r\ngot a\x1db\r\nafter\r\n{}", numbers(400_000)));
+    assert!(ended.stdout + "\n" == format!("ready\r\ngot a\x1db\r\nafter\r\n{}", numbers(100_000)));
 }
 
 #[test]

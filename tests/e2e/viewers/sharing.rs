@@ -44,23 +44,27 @@ fn a_size_and_keys_from_before_the_pod_reach_it_in_order_with_no_viewer() {
 
 #[test]
 fn those_who_keep_up_get_every_byte_beside_one_who_has_stalled() {
-    let stage = Stage::new("stty -echo; printf '>'; read _; seq 900000");
+    // In bursts that the readers ask for, so that they keep up however loaded the machine is.
+    let stage =
+        Stage::new("stty -echo; for n in $(seq 7); do printf $n.; read _; seq 100000; done");
     let _pod = stage.pod();
-    let expected = format!(">{}", numbers(900_000));
+    let expected: String = (1..=7).map(|burst| format!("{burst}.{}", numbers(100_000))).collect();
     block_on(async {
         let mut all = [stage.watch(0).await, stage.watch(0).await, stage.watch(0).await];
-        for watcher in &mut all {
-            watcher.until_text(">").await;
-        }
         let [first, second, stalled] = &mut all;
-        stalled.type_keys("\n").await;
+        stalled.until_text("1.").await;
+        for burst in 1..=7 {
+            let prompt = format!("{burst}.");
+            tokio::join!(first.until_text(&prompt), second.until_text(&prompt));
+            second.type_keys("\n").await;
+        }
         let (one, other) = tokio::join!(first.until_over(), second.until_over());
         assert_eq!((first.gaps, second.gaps), (0, 0));
         assert!(one == expected && other == expected);
 
-        assert!(stalled.until_over().await.ends_with("900000\r\n"));
+        assert!(stalled.until_over().await.ends_with("100000\r\n"));
         assert_eq!((stalled.gaps, stalled.repaints), (1, 1));
-        assert!(stalled.screen.screen().contents().trim_end().ends_with("899999\n900000"));
+        assert!(stalled.screen.screen().contents().trim_end().ends_with("99999\n100000"));
     });
 }
 
@@ -189,4 +193,17 @@ fn a_question_to_the_terminal_reaches_those_who_are_there_and_no_one_later() {
         assert!(there.until_text("b").await.ends_with("a\x1b[6nb"));
         assert_eq!(stage.watch(0).await.until_text("b").await.replace('\0', ""), "ab");
     });
+}
+
+#[test]
+fn a_pod_that_moves_while_no_one_watches_is_not_spliced_into_its_predecessor() {
+    let stage = Stage::new("cat $SHARED/words; echo >$SHARED/$(cat $SHARED/words); read _");
+    let live = |words: &str, offset| {
+        stage.world.write(stage.world.shared.join("words"), words);
+        let _pod = Process::start(&mut stage.launch.pod(&stage.world, words));
+        stage.world.wait_for_shared(words);
+        block_on(async { stage.watch(offset).await.until_text("!").await })
+    };
+    assert_eq!(live("short!", 0), "short!");
+    assert_eq!(live("rather-longer!", 6), "rather-longer!");
 }
