@@ -130,14 +130,20 @@ fn characters_that_come_a_byte_at_a_time_are_exact_live_and_in_replay() {
 #[test]
 #[ignore = "needs real programs"]
 fn a_viewer_that_keeps_up_gets_every_byte_to_the_shells_last_and_the_pod_ends_with_it() {
-    let Shell { board, pod, world } =
-        Shell::running(&format!("{}; seq 500000; exit 3", World::pause("start")));
+    // In bursts that fit the window, so that the viewer keeps up however loaded the machine is.
+    let Shell { board, pod, world: _world } = Shell::running(
+        "stty -echo; for n in 1 2 3 4; do printf $n.; read _; seq 100000; done; printf end; exit 3",
+    );
     watch(&board, 0);
-    settle(&board, "watching");
-    world.release("start");
+    let numbers: String = (1..=100_000).map(|number| format!("{number}\r\n")).collect();
+    let mut expected = String::new();
+    for burst in 1..=4 {
+        read_until(&board, 0, &format!("{burst}."));
+        board.type_keys(MAIN, "\n");
+        expected += &format!("{burst}.{numbers}");
+    }
     assert_eq!(pod.finish().code, Some(0));
-    let expected: String = (1..=500_000).map(|number| format!("{number}\r\n")).collect();
-    assert!(read_until(&board, 0, "500000\r\n") == (0, expected));
+    assert!(read_until(&board, 0, "end") == (0, expected + "end"));
 }
 
 #[test]
