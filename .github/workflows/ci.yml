@@ -22,5 +22,7 @@ jobs:
         run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt && rustup default 1.95.0
       # Some tests make user and pid namespaces, which Ubuntu restricts by default.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Offer the runner's Chrome as chromium, if it has none
+        run: command -v chromium || sudo ln -s "$(command -v google-chrome)" /usr/local/bin/chromium
       - run: .ci/run
         shell: bash -el {0}

@@ -44,6 +44,7 @@ impl Board {
             .route(files::TERMINAL, put(store_recording))
             .layer(DefaultBodyLimit::max(limits::ATTACHMENT as usize));
         Router::new()
+            .route("/", get(super::page::serve))
             .route("/healthz", get(async || "ok"))
             .route("/api/{name}", post(request))
             .route(&format!("{}/{{id}}", files::ATTACHMENT), get(attachment))

@@ -11,6 +11,7 @@ mod launcher;
 mod leases;
 mod mail;
 mod operations;
+mod page;
 mod sockets;
 mod store;
 mod terminals;
