@@ -10,12 +10,14 @@ use futures_util::future::LocalBoxFuture;
 use super::{Event, GRACE, Harness, Launch, Order, TurnEnd, Wires};
 use crate::disk;
 use crate::process::Context;
-use crate::protocol::{Failure, Stage, vars};
-use crate::rules::text;
+use crate::protocol::{Failure, Role, Stage, vars};
+use crate::rules::{output, text};
 use crate::terminal::Program;
 
 /// What a shell exits with when its last command was killed outright.
 const KILLED: i32 = 128 + libc::SIGKILL;
+
+const REPLY_BYTES: usize = 16 * 1024;
 
 pub struct CommandAgent {
     pub script: String,
@@ -58,6 +60,9 @@ impl Harness for CommandAgent {
         async move {
             let mut programs = Vec::new();
             while let Some(prompt) = next_prompt(&mut wires, &mut programs).await {
+                // In a conversation, what it prints is its reply.
+                let reply_from =
+                    (launch.role == Role::Chat).then(|| launch.terminal.recording().end());
                 match self.begin_turn(&launch, &prompt) {
                     Ok(program) => programs.push(program),
                     Err(error) => {
@@ -80,7 +85,7 @@ impl Harness for CommandAgent {
                 }
                 program.drain().await;
                 let interrupted = Event::TurnEnded(TurnEnd::Interrupted { forgotten: false });
-                let end = status.map_or(interrupted, |status| ending(status, &launch));
+                let end = status.map_or(interrupted, |status| ending(status, &launch, reply_from));
                 if matches!(end, Event::Crashed(_)) {
                     wires.emit(end);
                     break;
@@ -143,9 +148,16 @@ fn lingering(programs: &[Program]) -> Event {
     Event::Lingering(programs.iter().flat_map(|program| program.child.tree.members()).collect())
 }
 
-fn ending(status: ExitStatus, launch: &Launch) -> Event {
+fn printed_since(launch: &Launch, offset: u64) -> String {
+    let recording = launch.terminal.recording();
+    let printed = recording.data.0.get(offset.saturating_sub(recording.start) as usize..);
+    text::tail(output::plain(printed.unwrap_or_default()).trim(), REPLY_BYTES)
+}
+
+fn ending(status: ExitStatus, launch: &Launch, reply_from: Option<u64>) -> Event {
     if status.success() {
-        return Event::TurnEnded(TurnEnd::Done { reply: String::new(), background: Vec::new() });
+        let reply = reply_from.map(|offset| printed_since(launch, offset)).unwrap_or_default();
+        return Event::TurnEnded(TurnEnd::Done { reply, background: Vec::new() });
     }
     if status.signal().is_some() || status.code() == Some(KILLED) {
         return Event::Crashed(format!("the agent command was killed ({status})"));

@@ -10,6 +10,7 @@ pub mod mask;
 pub mod mode;
 pub mod opening;
 pub mod outcome;
+pub mod output;
 pub mod rights;
 pub mod text;
 pub mod turn;

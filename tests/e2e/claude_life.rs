@@ -97,6 +97,8 @@ fn a_usage_limit_is_waited_out_and_the_turn_goes_on_once() {
 
     let waiting = board.wait_for_status(MAIN, "waiting_for_limit", 1);
     assert_eq!(waiting["until"], model.requests()[0]["resets_at"].as_u64().unwrap() * 1000);
+    let usage = board.wait(MAIN, "stored", |event| event["limits"].is_array());
+    assert_eq!(usage["limits"][0]["resetsAt"], waiting["until"]);
     board.wait_for_status(MAIN, "dormant", 1);
     let prompts = model.prompts();
     assert_eq!(prompts.len(), 2, "{prompts:?}");

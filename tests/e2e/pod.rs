@@ -238,3 +238,13 @@ fn a_pending_result_reaches_its_caller_after_a_reconnect() {
     board.wait_for_status(MAIN, "idle", 1);
     assert_eq!(world.shared_text("out"), "\"ripe\"\nexit 0\nrotten\nexit 1\n");
 }
+
+#[test]
+#[ignore = "needs real programs"]
+fn a_pending_result_that_never_comes_is_given_up_on() {
+    let (world, board) = (World::new(), NodeBoard::start(card(None)));
+    world.set("CONVEYOR_CALL_TIMEOUT", "400ms");
+    board.answer("get_task", json!({ "success": true, "data": { "pending": true } }));
+    let _pod = board.start_pod(&world, "plan", "conveyor-agent tool get_task 2>$SHARED/out");
+    assert_has(world.wait_for_shared("out"), "gave no result");
+}

@@ -179,8 +179,9 @@ fn an_interrupt_ends_the_gates_whoever_asked_for_the_pull_request() {
 fn a_chat_card_holds_a_conversation_and_hands_over_a_file() {
     let script = r#"
         tail -1 $CONVEYOR_PROMPT_FILE >>$TMPDIR/notes.txt
+        printf '\033[1mNote %s\033[m\n' $(wc -l <$TMPDIR/notes.txt)
         if grep -q 'Send it' $CONVEYOR_PROMPT_FILE; then
-            conveyor-agent tool upload_attachment "{\"path\":\"$TMPDIR/notes.txt\"}"
+            conveyor-agent tool upload_attachment "{\"path\":\"$TMPDIR/notes.txt\"}" >/dev/null
         fi"#;
     let card = Card::start(World::new(), &["--mode", "chat"], script);
     for text in ["Note this", "Send it"] {
@@ -190,6 +191,7 @@ fn a_chat_card_holds_a_conversation_and_hands_over_a_file() {
 
     let shown = card.settle("idle");
 
+    assert_eq!(card.timeline(), ["Note 1", "Note 2", "Note 3"]);
     assert_eq!(shown["attachments"][0]["name"], "notes.txt");
     assert_eq!((&shown["status"], &shown["pullRequest"]), (&json!("InProgress"), &json!(null)));
 }
@@ -287,4 +289,18 @@ fn a_change_made_after_completing_the_card_still_gets_its_pull_request() {
     assert_eq!(world.build(script).json(0)["outcome"], "pr_open");
 
     world.remote_git(&format!("show {}:late", World::BRANCH));
+}
+
+#[test]
+fn an_edit_after_a_block_and_a_pull_request_is_published_under_the_agents_own_words() {
+    let world = World::new();
+    let script = r#"conveyor-agent tool report_blocked '{"reason":"Unsure.","question":"Which?"}' &&
+        touch first && conveyor-agent tool create_pull_request '{"title":"Mine","body":"My words."}' &&
+        touch late"#;
+
+    assert_eq!(world.build(script).json(0)["outcome"], "pr_open");
+
+    world.remote_git(&format!("show {}:late", World::BRANCH));
+    let pull = &world.card("do-the-thing")["pullRequest"];
+    assert_eq!((&pull["title"], &pull["body"]), (&json!("Mine"), &json!("My words.")));
 }

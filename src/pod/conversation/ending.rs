@@ -146,7 +146,7 @@ impl Conversation {
             head: None,
             base: None,
         };
-        match tools::open_pull_request(&self.session, request).await {
+        match tools::open_pull_request(&self.session, request, true).await {
             Ok(_) => self.go_dormant().await,
             Err(Declined::Interrupted) => self.on_interrupted(false).await,
             Err(Declined::Setback(reason)) => self.say(reason),

@@ -11,7 +11,7 @@ use crate::pod::session::Session;
 use crate::protocol::{Event, Service, ServiceState};
 use crate::rules::backoff::Backoff;
 use crate::rules::mask::StreamMask;
-use crate::rules::text;
+use crate::rules::{output, text};
 
 const SHOWN_BYTES: usize = 8 * 1024;
 /// The gap between reports grows from the first to the second while output keeps coming.
@@ -108,8 +108,7 @@ impl<'a> Log<'a> {
     }
 
     fn report(&self) {
-        let plain =
-            text::printable(&without_colours(&String::from_utf8_lossy(&self.tail.borrow())));
+        let plain = output::plain(&self.tail.borrow());
         self.session.outbox.send(Event::Service(Service {
             name: self.name.to_owned(),
             state: self.state.get(),
@@ -117,11 +116,4 @@ impl<'a> Log<'a> {
             log: text::tail(&self.session.clean(&plain), SHOWN_BYTES),
         }));
     }
-}
-
-fn without_colours(output: &str) -> String {
-    let mut parts = output.split("\x1b[");
-    let first = parts.next();
-    let rest = parts.filter_map(|part| Some(part.split_once(|c| matches!(c, '@'..='~'))?.1));
-    first.into_iter().chain(rest).collect()
 }

@@ -57,7 +57,7 @@ pub async fn set_up(session: &Rc<Session>, workspace: &Rc<Workspace>) -> Result<
     services.begun.set(true);
     let joins = services.setup.try_lock().is_err();
     let mut failure = services.setup.lock().await;
-    if !joins {
+    if !joins || failure.is_none() {
         *failure = run_setup(session, workspace).await.err();
     }
     failure.clone().map_or(Ok(()), Err)?;

@@ -19,6 +19,9 @@ use crate::rules::turn::Work;
 use crate::rules::{self, rights, text};
 pub use pull_request::{Declined, open as open_pull_request};
 
+/// How many call timeouts a pending result may take: ten minutes, unless that is changed.
+const PENDING_PATIENCE: u32 = 40;
+
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
         Self::internal(failure)
@@ -32,7 +35,9 @@ pub async fn call(session: &Rc<Session>, role: Role, name: &str, mut arguments: 
     let seen = match &tool {
         Tool::GetConnectionContext(_) => return Ok(context(session, role)),
         Tool::CreatePullRequest(request) => {
-            return pull_request::open(session, request.clone()).await.map_err(Refusal::from);
+            return pull_request::open(session, request.clone(), false)
+                .await
+                .map_err(Refusal::from);
         }
         Tool::UploadAttachment(upload) => Some(attachment::upload(session, &upload.path).await?),
         Tool::UpdateTask(update) => check_update(session, role, update).await?,
@@ -89,7 +94,7 @@ async fn ask_board(session: &Session, tool: &Tool, seen: Option<Seen>) -> Reply 
     if !calls::is_pending(&result) {
         return Ok(result);
     }
-    let Tool::AskUser(ask) = tool else { return pushed.await.map_err(Refusal::unreachable)? };
+    let Tool::AskUser(ask) = tool else { return await_result(session, pushed).await };
     session.set_status(Status::WaitingForPerson { question: ask.question.clone() });
     // With no one waiting for it, the answer comes as a message.
     tokio::select! {
@@ -97,6 +102,21 @@ async fn ask_board(session: &Session, tool: &Tool, seen: Option<Seen>) -> Reply 
         answer = pushed => answer.map_err(Refusal::unreachable)?,
         () = session.interruption() => Err(Declined::Interrupted.into()),
     }
+}
+
+/// Time with the link down does not count, since the result is sent again.
+async fn await_result(session: &Session, mut pushed: oneshot::Receiver<Reply>) -> Reply {
+    let (step, mut waited) = (session.config.call_timeout, 0);
+    while waited < PENDING_PATIENCE {
+        match tokio::time::timeout(step, &mut pushed).await {
+            Ok(result) => return result.map_err(Refusal::unreachable)?,
+            Err(_) => waited += u32::from(session.connection.is_up()),
+        }
+    }
+    let limit = humantime::format_duration(step * PENDING_PATIENCE);
+    Err(Refusal::unreachable(format!(
+        "the board took the call and gave no result in {limit}; check the card, and try again"
+    )))
 }
 
 /// Keeps the session's own picture in step with what the board has accepted.

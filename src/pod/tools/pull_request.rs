@@ -49,12 +49,17 @@ pub fn check_named(what: &str, given: &str, own: &str) -> Result<(), Refusal> {
     Err(Refusal::forbidden(format!("this card's {what} is {own}, not {given:?}; leave it out")))
 }
 
-pub async fn open(session: &Rc<Session>, request: CreatePullRequest) -> Result<Value, Declined> {
+/// With `keep_text`, a pull request that exists keeps its title and body.
+pub async fn open(
+    session: &Rc<Session>,
+    request: CreatePullRequest,
+    keep_text: bool,
+) -> Result<Value, Declined> {
     let _only = session.git_turn.lock().await;
     if let Some(failure) = session.doomed.borrow().clone() {
         return Err(Declined::Failed(failure));
     }
-    let result = publish_and_record(session, request).await;
+    let result = publish_and_record(session, request, keep_text).await;
     if let Err(Declined::Failed(failure)) = &result {
         session.doomed.send_replace(Some(failure.clone()));
     }
@@ -64,6 +69,7 @@ pub async fn open(session: &Rc<Session>, request: CreatePullRequest) -> Result<V
 async fn publish_and_record(
     session: &Session,
     request: CreatePullRequest,
+    keep_text: bool,
 ) -> Result<Value, Declined> {
     let workspace = session.keeper.workspace().map_err(Declined::Failed)?;
     let request =
@@ -104,7 +110,7 @@ async fn publish_and_record(
     session.credentials.proved_good();
     session.mention_withheld(&publication.withheld);
 
-    let seen = Seen::Pushed { head: publication.head.clone(), keep_text: false };
+    let seen = Seen::Pushed { head: publication.head.clone(), keep_text };
     let recorded = super::ask_board(session, &Tool::CreatePullRequest(request), Some(seen)).await;
     let mut result = recorded.map_err(|refusal| {
         let reason =
@@ -113,6 +119,8 @@ async fn publish_and_record(
     })?;
     session.progress.update(|progress| {
         (progress.published, progress.just_published) = (Some(publication.head.clone()), true);
+        // It has gone back to work, whatever it said before.
+        progress.concluded = false;
     });
     if let Some(fields) = result.as_object_mut() {
         fields.insert("head".to_owned(), publication.head.into());

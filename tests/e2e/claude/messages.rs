@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::start_pod;
-use crate::rig::model::{Model, Script, held, say};
+use crate::rig::model::{Model, Script, held, prompts, say};
 use crate::rig::node::MAIN;
 use crate::rig::{World, assert_has};
 
@@ -116,7 +116,9 @@ fn a_message_is_not_mixed_with_what_a_person_left_in_the_input_box() {
     board.wait_for_status(MAIN, "idle", 1);
     board.message(MAIN, "m1", "Try this instead");
     board.wait_for_status(MAIN, "idle", 2);
-    assert_eq!(model.prompts().last().unwrap(), "Try this instead");
+    // The card went with that prompt, so it is given again.
+    let card_again = format!("{}\n\nTry this instead", prompts(&model.requests()[0])[0]);
+    assert_eq!(model.prompts().last(), Some(&card_again));
 
     press("!");
     press("\x1b[200~touch ran\ntouch ran #\x1b[201~");
