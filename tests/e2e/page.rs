@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::rig::model::{Model, Script, bash, held, open_pull_request, planning, say, tool};
 use crate::rig::served::{PROJECT_TOKEN, Served};
-use crate::rig::{World, assert_has};
+use crate::rig::{World, assert_has, wait_until};
 use browser::Browser;
 
 fn new_card(world: &World, text: &str, mode: &str) -> String {
@@ -77,6 +77,12 @@ fn a_person_takes_a_card_from_a_sentence_to_a_diff() {
     page.command("back", json!([]));
     page.see(".reading", "One new file.");
     page.see("aside", "$0.");
+
+    page.push("Stop");
+    page.see(".actions", "Start");
+    page.tab("Planner");
+    page.see(".console", "This session has ended");
+    page.see(".xterm-rows", "Planned.");
     page.assert_no_problems();
 }
 
@@ -174,6 +180,31 @@ fn a_card_is_steered_from_a_phone_sized_window_and_reached_by_keyboard() {
     page.push("Complete");
     page.push("Mark complete");
     page.see(".heading .badge", "Complete");
+    page.assert_no_problems();
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn a_hidden_tab_lets_go_of_its_connection_and_still_counts_who_needs_you() {
+    let world = World::new();
+    let board = Served::start(&world);
+    let page = Browser::signed_in(&world, &board, "");
+    page.see(".empty", "No cards yet");
+    page.evaluate(
+        "Object.defineProperty(document, 'hidden', { value: true });
+        const send = fetch;
+        window.fetch = (...all) => send(...all).catch((error) => {
+            window.letGo = true;
+            throw error;
+        });
+        null",
+    );
+    let launch = board.new_card(&world, "chat");
+    wait_until("a poll that was let go", || page.evaluate("window.letGo") == true);
+    assert_eq!(page.count(".offline:not(:empty)"), 0);
+
+    let _pod = launch.start_pod(&world, "pod", "true");
+    wait_until("the count", || page.evaluate("document.title.startsWith('(1)')") == true);
     page.assert_no_problems();
 }
 

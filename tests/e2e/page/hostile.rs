@@ -1,6 +1,7 @@
 //! What a card holds is only ever shown, and another site can do nothing with the board.
 
 use axum::response::Html;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::{Browser, new_card};
@@ -30,6 +31,8 @@ fn hostile_text_and_uploads_run_nothing() {
     world.write(format!("{TAG}.html"), "<script>alert(1)</script>\n");
     world.write("drawing.svg", SVG);
     world.write("disguised.png", SVG);
+    let pixel = BASE64_STANDARD.decode("R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=").unwrap();
+    std::fs::write(world.repo.join("pixel.gif"), pixel).unwrap();
     world.commit_and_push("Add files");
     let board = Served::start(&world);
     let text = format!("{TAG}\n{MARKDOWN}");
@@ -41,7 +44,7 @@ fn hostile_text_and_uploads_run_nothing() {
     world.write(world.shared.join("guide"), &guide.to_string());
     let script = r#"
         [ -e later.txt ] && exit
-        for file in *.html *.svg *.png; do
+        for file in *.html *.svg *.png *.gif; do
             conveyor-agent tool upload_attachment "{\"path\": \"$file\"}"
         done
         for file in *.html; do cp "$file" "new \"$file"; cat "$file"; done
@@ -77,6 +80,12 @@ fn hostile_text_and_uploads_run_nothing() {
     assert_eq!(download(".svg"), json!({ "name": "drawing.svg", "text": SVG }));
     page.push("disguised.png");
     page.see("dialog", "not the image that its name says");
+    page.push("Close");
+    page.miss("dialog");
+    page.push("pixel.gif");
+    page.see("dialog", "pixel.gif");
+    let width = "(async (image) => (await image.decode(), image.naturalWidth))(document.images[0])";
+    assert_eq!(page.evaluate(width), 1);
     page.assert_no_problems();
 
     // The second line of defence, should markup ever get through.

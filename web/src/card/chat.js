@@ -11,13 +11,13 @@ import { Timeline } from "./timeline.js";
 /** @param {Entry} entry */
 const isCall = (entry) => entry.event.type === "activity";
 
-/** Each message alone, and one author's calls together. @param {Entry[]} entries */
+/** Each message alone, and calls that follow one another together. @param {Entry[]} entries */
 function runs(entries) {
   /** @type {Entry[][]} */
   const all = [];
   for (const entry of entries) {
     const run = all.at(-1);
-    if (run && isCall(entry) && isCall(run[0]) && run[0].author === entry.author) run.push(entry);
+    if (run && isCall(entry) && isCall(run[0])) run.push(entry);
     else all.push([entry]);
   }
   return all;

@@ -44,6 +44,17 @@ function answerNothing(parser) {
     parser.registerOscHandler(colour, (data) => data.includes("?"));
 }
 
+/**
+ * An agent's TUI paints on the alternate screen, which is thrown away when it exits. Kept on the
+ * main one, its last screen can still be read.
+ * @param {import("@xterm/xterm").IParser} parser
+ */
+function keepLastScreen(parser) {
+  for (const final of ["h", "l"]) {
+    parser.registerCsiHandler({ prefix: "?", final }, (modes) => modes.join() === "1049");
+  }
+}
+
 /** @param {string} session @param {AbortSignal} signal @returns {Panel} */
 export function terminalPanel(session, signal) {
   const { Terminal, FitAddon, io } = globalThis;
@@ -120,7 +131,9 @@ export function terminalPanel(session, signal) {
     // xterm.js measures its font, so it can open only once the panel is in the document.
     update(card) {
       if (stream) return;
-      isOver = !card.sessions.some(({ id, live }) => id === session && live);
+      const own = card.sessions.find(({ id }) => id === session);
+      isOver = !own?.live;
+      if (own?.role !== "shell") keepLastScreen(terminal.parser);
       terminal.open(screen);
       resize();
       resizes.observe(screen);
