@@ -126,8 +126,12 @@ pub fn check_size(card: &Card) -> Result<(), Refusal> {
     }
 }
 
-/// The id or slug in a card's name, which may be a URL that ends in one.
+/// The id or slug in a card's name, which may be the page's link or a URL that ends in one.
 pub fn key(name: &str) -> &str {
+    let mut fragment = name.trim().split(['#', '&']).skip(1);
+    if let Some(card) = fragment.find_map(|part| part.strip_prefix("card=")) {
+        return card;
+    }
     let path = name.trim().split(['?', '#']).next().unwrap_or_default();
     if path.contains("://") {
         path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
@@ -149,6 +153,7 @@ mod tests {
         for name in ["fix-it", " fix-it\n", "https://board.example/cards/fix-it/?tab=chat#end"] {
             assert_eq!(key(name), "fix-it");
         }
+        assert_eq!(key("http://board/#token=secret&card=c1"), "c1");
         assert_eq!(key("conveyor/fix-it"), "conveyor/fix-it", "a branch is not a name");
     }
 

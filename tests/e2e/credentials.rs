@@ -66,7 +66,7 @@ fn a_dead_token_is_reported_once_and_the_pod_stays_until_its_work_is_saved() {
         accept(&board, SECOND);
         world.release("turn");
 
-        pod.wait_for_log("UnsavedWork session=main");
+        pod.wait_for_log("UnsavedWork card=c1 session=main");
         wait_until("further tries", || pod.stderr().matches("snapshot failed").count() >= 3);
         rotate(&board, SECOND);
         assert_eq!(pod.finish().code, Some(0));

@@ -119,10 +119,11 @@ impl Crew {
                 .any(|(_, push)| !matches!(push, Push::RunChecks { .. }));
             let rests = matches!(session.status, Status::Idle | Status::Dormant);
             if session.role != Role::Review {
-                // One that has failed holds work that is not pushed, so it is not done either.
+                // One that has failed, or is idle after an interrupt, may hold work that is not pushed.
+                let interrupted = session.lane() == "build" && session.status == Status::Idle;
                 crew.builder_is_busy |= session.role.writes()
                     && matches!(session.lane(), "build" | "plan")
-                    && (has_mail || !rests);
+                    && (has_mail || !rests || interrupted);
             } else if rests
                 || matches!(session.status, Status::Failed(_) | Status::Stuck { .. })
                 || session.reviews.as_deref() != Some(head)
