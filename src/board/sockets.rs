@@ -1,5 +1,7 @@
 //! The board's end of each session's socket.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -24,6 +26,12 @@ pub(super) struct Link {
     sent: i64,
     /// When this minute's tool calls began, and how many there have been.
     calls: (Instant, u32),
+}
+
+/// What is known of one connection.
+struct Caller {
+    token: String,
+    greeted: AtomicBool,
 }
 
 #[derive(Deserialize)]
@@ -53,13 +61,14 @@ impl Board {
     fn admit(&self, socket: &SocketRef, token: String) -> Result<(), Refusal> {
         let session = self.0.signer.verify(&token)?;
         self.read(|tx| tx.live_session(&session))?;
+        let caller = Arc::new(Caller { token, greeted: AtomicBool::new(false) });
         for method in calls::METHODS {
-            let (board, token) = (self.clone(), token.clone());
+            let (board, caller) = (self.clone(), caller.clone());
             let handler = move |socket: SocketRef,
                                 TryData(payload): TryData<Value>,
                                 ack: AckSender| {
-                let (board, token) = (board.clone(), token.clone());
-                async move { board.answer(&socket, &token, method, payload.unwrap_or_default(), ack) }
+                let (board, caller) = (board.clone(), caller.clone());
+                async move { board.answer(&socket, &caller, method, payload.unwrap_or_default(), ack) }
             };
             socket.on(format!("{}{method}", calls::PREFIX), handler);
         }
@@ -78,13 +87,18 @@ impl Board {
     fn answer(
         &self,
         socket: &SocketRef,
-        token: &str,
+        caller: &Caller,
         method: &str,
         payload: Value,
         ack: AckSender,
     ) {
-        let session = self.0.signer.verify(token);
+        let session = self.0.signer.verify(&caller.token);
         let result = session.clone().and_then(|session| {
+            // A predecessor that says a last hello takes the link, and leaves none when it goes.
+            let greeted = caller.greeted.load(Ordering::Relaxed);
+            if greeted && socket.connected() && self.socket_of(&session).is_none() {
+                self.link(&session, socket);
+            }
             if method == CallTool::METHOD {
                 self.count_call(&session)?;
             }
@@ -94,13 +108,18 @@ impl Board {
         let _ = ack.send(&calls::to_ack(result));
         let Ok(session) = session else { return };
         if said_hello {
-            let mut links = lock(&self.0.links);
-            let calls = links.get(&session).map_or((Instant::now(), 0), |link| link.calls);
-            links.insert(session.clone(), Link { socket: socket.clone(), sent: 0, calls });
-            drop(links);
-            self.link_terminal(&session, socket);
+            caller.greeted.store(true, Ordering::Relaxed);
+            self.link(&session, socket);
         }
         self.deliver(&session);
+    }
+
+    fn link(&self, session: &str, socket: &SocketRef) {
+        let mut links = lock(&self.0.links);
+        let calls = links.get(session).map_or((Instant::now(), 0), |link| link.calls);
+        links.insert(session.to_owned(), Link { socket: socket.clone(), sent: 0, calls });
+        drop(links);
+        self.link_terminal(session, socket);
     }
 
     pub(super) fn socket_of(&self, session: &str) -> Option<SocketRef> {
