@@ -1,7 +1,6 @@
 //! The board's end of each session's socket.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -19,19 +18,14 @@ const MESSAGE_BYTES: usize = 1_000_000;
 /// Pushes sent at a time. The rest follow the session's next call.
 const BURST: u32 = 64;
 
-/// A connection on which a session has said hello.
+/// The connections on which a session has said hello.
 pub(super) struct Link {
-    socket: SocketRef,
-    /// The last push sent on it.
+    /// The last is the one in use. A pod that was taken for lost may yet say hello, and leave.
+    sockets: Vec<SocketRef>,
+    /// The last push sent on the one in use.
     sent: i64,
     /// When this minute's tool calls began, and how many there have been.
     calls: (Instant, u32),
-}
-
-/// What is known of one connection.
-struct Caller {
-    token: String,
-    greeted: AtomicBool,
 }
 
 #[derive(Deserialize)]
@@ -61,24 +55,21 @@ impl Board {
     fn admit(&self, socket: &SocketRef, token: String) -> Result<(), Refusal> {
         let session = self.0.signer.verify(&token)?;
         self.read(|tx| tx.live_session(&session))?;
-        let caller = Arc::new(Caller { token, greeted: AtomicBool::new(false) });
+        let token: Arc<str> = token.into();
         for method in calls::METHODS {
-            let (board, caller) = (self.clone(), caller.clone());
+            let (board, token) = (self.clone(), token.clone());
             let handler = move |socket: SocketRef,
                                 TryData(payload): TryData<Value>,
                                 ack: AckSender| {
-                let (board, caller) = (board.clone(), caller.clone());
-                async move { board.answer(&socket, &caller, method, payload.unwrap_or_default(), ack) }
+                let (board, token) = (board.clone(), token.clone());
+                async move { board.answer(&socket, &token, method, payload.unwrap_or_default(), ack) }
             };
             socket.on(format!("{}{method}", calls::PREFIX), handler);
         }
         self.hear_frames(&session, socket);
         let board = self.clone();
         socket.on_disconnect(move |socket: SocketRef| {
-            if board.socket_of(&session).is_some_and(|linked| linked.id == socket.id) {
-                lock(&board.0.links).remove(&session);
-                board.unlink_terminal(&session);
-            }
+            board.unlink(&session, &socket);
             async {}
         });
         Ok(())
@@ -87,18 +78,13 @@ impl Board {
     fn answer(
         &self,
         socket: &SocketRef,
-        caller: &Caller,
+        token: &str,
         method: &str,
         payload: Value,
         ack: AckSender,
     ) {
-        let session = self.0.signer.verify(&caller.token);
+        let session = self.0.signer.verify(token);
         let result = session.clone().and_then(|session| {
-            // A predecessor that says a last hello takes the link, and leaves none when it goes.
-            let greeted = caller.greeted.load(Ordering::Relaxed);
-            if greeted && socket.connected() && self.socket_of(&session).is_none() {
-                self.link(&session, socket);
-            }
             if method == CallTool::METHOD {
                 self.count_call(&session)?;
             }
@@ -107,8 +93,7 @@ impl Board {
         let said_hello = method == ConnectAgent::METHOD && result.is_ok();
         let _ = ack.send(&calls::to_ack(result));
         let Ok(session) = session else { return };
-        if said_hello {
-            caller.greeted.store(true, Ordering::Relaxed);
+        if said_hello && socket.connected() {
             self.link(&session, socket);
         }
         self.deliver(&session);
@@ -116,14 +101,37 @@ impl Board {
 
     fn link(&self, session: &str, socket: &SocketRef) {
         let mut links = lock(&self.0.links);
-        let calls = links.get(session).map_or((Instant::now(), 0), |link| link.calls);
-        links.insert(session.to_owned(), Link { socket: socket.clone(), sent: 0, calls });
+        let new = || Link { sockets: Vec::new(), sent: 0, calls: (Instant::now(), 0) };
+        let link = links.entry(session.to_owned()).or_insert_with(new);
+        link.sockets.retain(|other| other.id != socket.id);
+        link.sockets.push(socket.clone());
+        link.sent = 0;
         drop(links);
         self.link_terminal(session, socket);
     }
 
+    fn unlink(&self, session: &str, socket: &SocketRef) {
+        let mut links = lock(&self.0.links);
+        let Some(link) = links.get_mut(session) else { return };
+        let was_in_use = link.sockets.last().is_some_and(|last| last.id == socket.id);
+        link.sockets.retain(|other| other.id != socket.id);
+        let survivor = link.sockets.last().cloned();
+        if survivor.is_none() {
+            links.remove(session);
+        }
+        drop(links);
+        match survivor {
+            None => self.unlink_terminal(session),
+            Some(survivor) if was_in_use => {
+                self.link(session, &survivor);
+                self.deliver(session);
+            }
+            Some(_) => {}
+        }
+    }
+
     pub(super) fn socket_of(&self, session: &str) -> Option<SocketRef> {
-        lock(&self.0.links).get(session).map(|link| link.socket.clone())
+        lock(&self.0.links).get(session)?.sockets.last().cloned()
     }
 
     fn count_call(&self, session: &str) -> Result<(), Refusal> {
@@ -163,7 +171,7 @@ impl Board {
             signed.inspect_err(|refusal| tracing::error!("{refusal}")).unwrap_or_default()
         {
             let (event, data) = push.to_wire(&id.to_string());
-            if link.socket.emit(event, &data).is_err() {
+            if link.sockets.last().is_none_or(|socket| socket.emit(event, &data).is_err()) {
                 return;
             }
             link.sent = id;

@@ -4,11 +4,15 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::rules::text::file_name;
+
+/// Longer than a predecessor needs to save and end.
+const HANDOVER: Duration = Duration::from_secs(35);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {}: {source}{}", path.display(), hint(source))]
@@ -49,6 +53,19 @@ pub fn append(path: &Path) -> Result<fs::File, Error> {
 
 pub fn private_dir(path: &Path) -> Result<(), Error> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+}
+
+/// Locks a folder until the file is dropped. `None` if another holds it for all of [`HANDOVER`].
+pub async fn lock(folder: &Path) -> Result<Option<fs::File>, Error> {
+    let file = fs::File::open(folder).map_err(at(folder))?;
+    if !matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+        return Ok(Some(file));
+    }
+    tracing::info!("waiting for an earlier process to leave {}", folder.display());
+    let (locked, waiting) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || locked.send(file.lock().map(|()| file)));
+    let waited = tokio::time::timeout(HANDOVER, waiting).await;
+    waited.ok().and_then(Result::ok).transpose().map_err(at(folder))
 }
 
 /// A private folder under `parent` that goes when it is dropped.

@@ -8,9 +8,6 @@ use super::{Checkout, unfit};
 use crate::protocol::{Failure, Stage};
 use crate::{disk, process};
 
-/// Longer than a predecessor needs to save and end.
-const HANDOVER: Duration = Duration::from_secs(35);
-
 pub struct Lock(#[expect(dead_code, reason = "held for its drop")] File);
 
 fn open(folder: &Path) -> Result<File, disk::Error> {
@@ -39,15 +36,10 @@ impl Checkout {
 
     /// Waits for the sessions of an earlier pod to end, and clears up after one that was killed.
     pub async fn evict(&self) -> Result<(), Failure> {
-        let file = open(&self.root)?;
-        if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-            let (locked, waiting) = tokio::sync::oneshot::channel();
-            std::thread::spawn(move || locked.send(file.lock().is_ok()));
-            tokio::time::timeout(HANDOVER, waiting).await.map(drop).map_err(|_| {
-                let reason = format!("another pod still runs in {}; stop it", self.root.display());
-                Failure::transient(Stage::Workspace, reason)
-            })?;
-        }
+        drop(disk::lock(&self.root).await?.ok_or_else(|| {
+            let reason = format!("another pod still runs in {}; stop it", self.root.display());
+            Failure::transient(Stage::Workspace, reason)
+        })?);
         self.sweep_throwaways();
         let Some(record) = self.record()? else { return Ok(()) };
         if let Some(marker) = record.tenant {

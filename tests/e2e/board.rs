@@ -15,7 +15,7 @@ use crate::rig::served::{PROJECT_TOKEN, Served};
 use crate::rig::{PATIENCE, Process, World, assert_has};
 
 /// A client that skips the daemon, and so all the checks that a pod would make.
-struct Caller(Rc<Endpoint>, String);
+struct Caller(Rc<Endpoint>);
 
 fn with_board(test: impl AsyncFnOnce(&World, Caller)) {
     let world = World::new();
@@ -30,7 +30,7 @@ fn runtime() -> tokio::runtime::LocalRuntime {
 
 impl Caller {
     fn of(url: &str) -> Self {
-        Self(Rc::new(Endpoint::new(url, &Env::default()).unwrap()), url.to_owned())
+        Self(Rc::new(Endpoint::new(url, &Env::default()).unwrap()))
     }
 
     async fn http(
@@ -120,32 +120,6 @@ fn every_role_has_exactly_its_tools() {
                 );
             }
         }
-    });
-}
-
-#[test]
-fn a_predecessor_that_says_hello_and_leaves_does_not_cut_a_session_off() {
-    with_board(async |_, caller| {
-        let (lease, connection) = caller.session("building", "task").await;
-        let url = caller.1.clone();
-        // Its connection ends with its runtime.
-        let predecessor = std::thread::spawn(move || {
-            runtime()
-                .block_on(Caller::of(&url).connect(&lease["sessionId"], &lease["token"]))
-                .unwrap();
-        });
-        predecessor.join().unwrap();
-        let gone = async {
-            loop {
-                let metrics = caller.http(PROJECT_TOKEN, Method::GET, "/metrics", vec![]).await;
-                if String::from_utf8(metrics.unwrap()).unwrap().contains("sessions_connected 0") {
-                    break;
-                }
-            }
-        };
-        tokio::time::timeout(PATIENCE, gone).await.unwrap();
-
-        assert_has(call(&connection, "1", "get_task", json!({})).await.unwrap(), "A card");
     });
 }
 

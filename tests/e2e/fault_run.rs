@@ -67,6 +67,9 @@ struct Trial {
     keeps_snapshots: bool,
     /// How often a process of the current card was killed. Each time may cost one turn run again.
     kills: usize,
+    cards_taken: u64,
+    /// What was done to the current card, and what its pods said.
+    story: Vec<String>,
     /// Turns that were on no disk but the lost one. That is the stated cost of losing a pod.
     unsaved: BTreeSet<String>,
 }
@@ -95,6 +98,8 @@ impl Trial {
             struck: BTreeMap::new(),
             keeps_snapshots,
             kills: 0,
+            cards_taken: 0,
+            story: Vec::new(),
             unsaved: BTreeSet::new(),
         }
     }
@@ -116,15 +121,22 @@ impl Trial {
     }
 
     /// As a supervisor would: a pod that has ended is started again.
-    fn keep_running(&self, pod: &mut Pod) {
+    fn keep_running(&mut self, pod: &mut Pod) {
         if pod.process.as_mut().is_none_or(|process| !process.is_running()) {
+            self.end_process(pod);
             let mut command = pod.launch.pod(&self.world, &pod.disk);
             command.env("CONVEYOR_AGENT_COMMAND", AGENT).env("CONVEYOR_API_URL", &self.relay.url);
             pod.process = Some(Process::start(&mut command));
         }
     }
 
-    fn take_card(&mut self, number: u64) -> String {
+    fn end_process(&mut self, pod: &mut Pod) {
+        self.story.extend(pod.process.take().map(|process| process.stderr()));
+    }
+
+    fn take_card(&mut self) -> String {
+        self.cards_taken += 1;
+        let number = self.cards_taken;
         let card = self.world.json(&["card", "new", &format!("Card {number}")])["id"]
             .as_str()
             .unwrap()
@@ -135,13 +147,14 @@ impl Trial {
             (0..MESSAGES + FAULTS_PER_CARD).map(|step| step < MESSAGES).collect();
         self.random.shuffle(&mut steps);
         let mut said = 0;
-        self.kills = 0;
+        (self.kills, self.story) = (0, Vec::new());
         for is_message in steps {
             self.keep_running(&mut pod);
             // The pause is the moment of the fault, and waits for nothing.
             std::thread::sleep(Duration::from_millis(self.random.u64(0..250)));
             if is_message {
                 said += 1;
+                self.story.push(format!("* message-{said}"));
                 self.world.json(&["card", "say", &card, &format!("message-{said}")]);
             } else {
                 let fault = if self.keeps_snapshots {
@@ -150,13 +163,14 @@ impl Trial {
                     LosePod
                 };
                 let landed = self.strike(fault, &mut pod);
+                self.story.push(format!("* {fault:?}: {landed}"));
                 self.kills += usize::from(landed && fault <= LosePod);
                 *self.struck.entry(fault).or_default() += usize::from(landed);
             }
         }
         self.settle(&mut pod);
         pod.process.as_ref().unwrap().signal(libc::SIGTERM);
-        pod.process.take().unwrap().finish();
+        self.story.push(pod.process.take().unwrap().finish().stderr);
         fs::remove_dir_all(self.world.root.join(&card)).unwrap();
         card
     }
@@ -180,7 +194,7 @@ impl Trial {
         match fault {
             KillAgent => return kill_first(&self.world, "CONVEYOR_ROLE="),
             KillChild => return kill_first(&self.world, "CONVEYOR_PARENT=session"),
-            KillPod => pod.process = None,
+            KillPod => self.end_process(pod),
             LosePod => {
                 let board_tree = format!("BOARD={}", self.world.root.display());
                 crate::rig::wait_until("the pod gone", || {
@@ -194,7 +208,8 @@ impl Trial {
                     ours.map(|(pid, _)| signal(pid, libc::SIGKILL)).count() == 0
                 });
                 self.note_loss(&card);
-                (pod.process, pod.disk) = (None, format!("{}+", pod.disk));
+                self.end_process(pod);
+                pod.disk += "+";
             }
             KillBoard => {
                 let address = self.board.take().unwrap().address().to_owned();
@@ -225,7 +240,7 @@ impl Trial {
     }
 
     /// Lets the card come to rest. A failure that is reported is no damage: it gets another try.
-    fn settle(&self, pod: &mut Pod) {
+    fn settle(&mut self, pod: &mut Pod) {
         let card = pod.launch.card.clone();
         wait_for(&format!("card {card} at rest"), || {
             self.keep_running(pod);
@@ -289,12 +304,12 @@ impl Trial {
     /// Stops at the first card that is damaged.
     fn run(&mut self, cards: u64) -> Damage {
         let (mut damage, mut numbers) = (Damage::default(), BTreeSet::new());
-        for number in 0..cards {
-            let card = self.take_card(number);
+        while self.cards_taken < cards && damage == Damage::default() {
+            let card = self.take_card();
             self.inspect(&card, &mut damage, &mut numbers);
-            if damage != Damage::default() {
-                break;
-            }
+            self.story.push(format!("* chat:\n{}", self.world.chat(&card)));
+            self.story
+                .push(format!("* given:\n{}", self.world.shared_text(&format!("{card}.given"))));
         }
         let board = self.board.take().unwrap().process;
         board.signal(libc::SIGTERM);
@@ -314,12 +329,11 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 #[expect(clippy::print_stdout, reason = "the long run reports what it struck")]
 fn no_fault_loses_work_or_fakes_a_success() {
-    let cards = setting("FAULT_CARDS", 6);
     let mut trial = Trial::new(setting("FAULT_SEED", 1), true);
-    let damage = trial.run(cards);
-    let (struck, unsaved) = (&trial.struck, trial.unsaved.len());
+    let damage = trial.run(setting("FAULT_CARDS", 6));
+    let (cards, struck, unsaved) = (trial.cards_taken, &trial.struck, trial.unsaved.len());
     println!("{cards} cards; faults {struck:?}; {unsaved} turns unsaved on lost pods; {damage:?}");
-    assert_eq!(damage, Damage::default());
+    assert_eq!(damage, Damage::default(), "the last card:\n{}", trial.story.join("\n"));
 }
 
 #[test]

@@ -372,3 +372,60 @@ fn files_that_no_snapshot_holds_stay_in_place_and_do_not_stand_in_the_way_of_res
 
     assert_eq!(added_files(&world, BRANCH), [".gitignore", "mine"]);
 }
+
+/// An agent that keeps its prompts, and pauses in the turn of the message "second".
+fn pauses_on_a_message() -> String {
+    let pause = World::pause("turn");
+    format!(
+        "cat $CONVEYOR_PROMPT_FILE >>$SHARED/heard; echo $$ >>work
+        if grep -q second $CONVEYOR_PROMPT_FILE; then {pause}; fi"
+    )
+}
+
+#[test]
+fn a_message_that_was_cut_short_outlasts_a_restart_that_fails() {
+    let Pods { launch, world, board: _board } = Pods::new();
+    let pod = launch.start_pod(&world, "pod", &pauses_on_a_message());
+    launch.wait_for_status(&world, "dormant");
+    world.json(&["card", "say", &launch.card, "second"]);
+    world.wait_for_shared("turn");
+    launch.wait_for_card(&world, "the message taken", |card| card["queue"][0].is_null());
+    pod.signal(libc::SIGTERM);
+    pod.finish();
+    world.release("turn");
+
+    world.sh_in(&world.root, "mv origin.git away.git; : >shared/heard");
+    let _pod = launch.start_pod(&world, "pod", &pauses_on_a_message());
+    launch.wait_for_status(&world, "failed");
+    world.sh_in(&world.root, "mv away.git origin.git");
+    world.json(&["card", "say", &launch.card, "third"]);
+    launch.wait_for_status(&world, "dormant");
+    assert_eq!(world.shared_text("heard"), "second\nthird\n");
+}
+
+#[test]
+fn a_session_has_one_process_on_a_disk_and_the_next_goes_on_from_its_last_turn() {
+    let Pods { launch, world, board: _board } = Pods::new();
+    let old = launch.start_pod(&world, "pod", &pauses_on_a_message());
+    launch.wait_for_status(&world, "dormant");
+    let new = launch.start_pod(&world, "pod", "cp $CONVEYOR_PROMPT_FILE $SHARED/again");
+    new.wait_for_log("waiting for an earlier process");
+    world.json(&["card", "say", &launch.card, "second"]);
+    world.wait_for_shared("turn");
+    old.signal(libc::SIGTERM);
+    assert_eq!(world.wait_for_shared("again"), "second");
+}
+
+#[test]
+fn a_lost_pod_that_says_a_last_hello_does_not_cut_its_successor_off() {
+    let Pods { launch, world, board: _board } = Pods::new();
+    let _pod = launch.start_pod(&world, "new", &pauses_on_a_message());
+    launch.wait_for_status(&world, "dormant");
+    let lost = launch.start_pod(&world, "lost", "true");
+    lost.wait_for_log("connected");
+    lost.signal(libc::SIGSTOP);
+    world.json(&["card", "say", &launch.card, "second"]);
+    lost.signal(libc::SIGKILL);
+    world.wait_for_shared("turn");
+    assert!(world.shared_text("heard").ends_with("second\n"));
+}

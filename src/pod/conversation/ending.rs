@@ -168,8 +168,14 @@ impl Conversation {
         self.rest(Status::Dormant);
     }
 
-    /// The session stays up, so that a message can try again.
+    /// The turn has failed, and is not run again.
     pub(super) async fn fail(&mut self, failure: Failure) {
+        self.halt(failure).await;
+        self.close_turn();
+    }
+
+    /// The session stays up, so that a message can try again. A turn that was cut short is still owed.
+    pub(super) async fn halt(&mut self, failure: Failure) {
         self.session.doomed.send_replace(None);
         self.abandon_turn().await;
         let _ = self.check_completion().await;
@@ -177,7 +183,7 @@ impl Conversation {
         self.queue.drop_own_prompts();
         (self.halted, self.must_open, self.reminders) = (true, false, 0);
         self.crashes.reset();
-        self.rest(Status::Failed(failure));
+        self.resting = Some((Status::Failed(failure), self.save()));
     }
 
     pub(super) async fn on_crash(&mut self, reason: String) {

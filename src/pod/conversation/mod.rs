@@ -103,7 +103,7 @@ impl Conversation {
             self.forget_spent_interrupt();
             if self.has_next_turn() {
                 if let Err(failure) = self.advance().await {
-                    self.fail(failure).await;
+                    self.halt(failure).await;
                 }
                 continue;
             }
@@ -250,11 +250,15 @@ impl Conversation {
 
     /// The turn is dealt with. The board hears so once its work is saved.
     fn rest(&mut self, status: Status) {
+        self.close_turn();
+        self.session.welcome.borrow_mut().unfinished = false;
+        self.resting = Some((status, self.save()));
+    }
+
+    fn close_turn(&self) {
         self.session.progress.update(|progress| {
             (progress.turn, progress.owes_ending, progress.just_published) = (None, false, false);
         });
-        self.session.welcome.borrow_mut().unfinished &= matches!(status, Status::Failed(_));
-        self.resting = Some((status, self.save()));
     }
 
     fn say(&mut self, text: impl Into<String>) {

@@ -21,6 +21,7 @@ use super::session::Session;
 use super::shutdown::{self, Reason};
 use super::{Config, Exit, credentials, ports};
 use crate::connection::Incoming;
+use crate::disk;
 use crate::process::StopSignals;
 use crate::protocol::AgentMode;
 use crate::protocol::terminal::Command;
@@ -51,6 +52,11 @@ pub async fn run(
     sources: Vec<Box<dyn ChildSessionSource>>,
     secrets: Rc<RefCell<Secrets>>,
 ) -> Result<Exit, Box<dyn std::error::Error>> {
+    // A killed pod's child may still be saving, and what it has begun must be on disk first.
+    disk::private_dir(&config.session_dir())?;
+    let _only = disk::lock(&config.session_dir())
+        .await?
+        .ok_or("another process still runs this session; stop it")?;
     let signals = StopSignals::catch()?;
     let (door, listener) = Door::open()?;
     let (session, incoming) = Session::open(config, secrets, door)?;
