@@ -70,7 +70,9 @@ pub fn stage(role: Role) -> &'static str {
 
 /// The sessions that move the card: no reviewer, and none of a person's own terminals.
 pub fn workers(sessions: &[SessionView]) -> impl DoubleEndedIterator<Item = &SessionView> {
-    sessions
-        .iter()
-        .filter(|session| !matches!(session.role, Role::Review | Role::Adhoc | Role::Shell))
+    sessions.iter().filter(|session| is_worker(session.role))
+}
+
+pub fn is_worker(role: Role) -> bool {
+    !matches!(role, Role::Review | Role::Adhoc | Role::Shell)
 }

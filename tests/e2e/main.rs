@@ -16,6 +16,7 @@ mod page;
 mod pod;
 mod processes;
 mod publishing;
+mod queue;
 mod repositories;
 mod review;
 mod rig;

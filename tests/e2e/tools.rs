@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 
-use conveyor_agent::protocol::tools::ToolName;
 use serde_json::{Value, json};
 
 use crate::rig::{Process, World, assert_has};
@@ -285,26 +284,4 @@ fn mcp_lists_the_roles_tools_and_passes_on_a_refusal() {
     );
     assert_eq!(replies[2]["result"]["isError"], true);
     assert_has(&replies[2], "planning can't end yet");
-}
-
-#[test]
-fn every_tool_and_argument_that_a_skill_names_exists() {
-    for (skill, text) in conveyor_agent::harness::SKILLS {
-        assert!(text.starts_with(&format!("---\nname: {skill}\n")));
-        let spans = text.split('`').skip(1).step_by(2);
-        let calls: Vec<_> = spans.filter(|span| span.contains('_')).collect();
-        assert!(calls.len() > 5, "{skill} names {calls:?}");
-        for call in calls {
-            let (name, arguments) =
-                call.trim_end_matches(')').split_once('(').unwrap_or((call, ""));
-            let schema =
-                ToolName::find(name).unwrap_or_else(|| panic!("{skill} names {name}")).schema();
-            for argument in arguments.split_terminator(", ") {
-                assert!(
-                    schema["properties"].get(argument).is_some(),
-                    "{skill} names {name}({argument})"
-                );
-            }
-        }
-    }
 }

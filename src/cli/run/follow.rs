@@ -15,6 +15,7 @@ use crate::pod::Exit;
 use crate::process::StopSignals;
 use crate::protocol::api::{Follow, News, Say, SessionView};
 use crate::protocol::{AgentMode, Event, Failure, Role, Stage, Status, Until};
+use crate::rules::attention;
 use crate::rules::backoff::Backoff;
 use crate::rules::outcome::{self, Outcome};
 use crate::rules::turn::Work;
@@ -35,6 +36,8 @@ struct Follower<'a> {
     restarts: Backoff,
     /// Whether the agent of a chat has said anything.
     agent_spoke: bool,
+    /// Whether a person has cut the last turn short, and so has the next word.
+    interrupted: bool,
     /// The line that the person is typing.
     typing: Option<oneshot::Receiver<Option<String>>>,
 }
@@ -49,6 +52,7 @@ pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSi
         restarts,
         typing: None,
         agent_spoke: false,
+        interrupted: false,
     };
     let mut pod = None;
     let limit = async {
@@ -112,13 +116,7 @@ impl Follower<'_> {
         let unanswered = card.question.clone().map(|question| Outcome::Blocked { question });
         // Whatever the card says, a pod that broke off may hold work that the card does not.
         let judged = outcome::judge(&card, &self.sessions, self.run.until).or(unanswered);
-        let certain = |outcome: &Outcome| {
-            !matches!(
-                outcome,
-                Outcome::Planned | Outcome::PrOpen | Outcome::Pushed | Outcome::Green
-            )
-        };
-        Some(judged.filter(certain).unwrap_or_else(|| {
+        Some(judged.filter(is_certain).unwrap_or_else(|| {
             failed(
                 Stage::Pod,
                 if status.success() {
@@ -176,6 +174,12 @@ impl Follower<'_> {
             self.cursor = entry.cursor;
             let speaks = matches!(entry.event, Event::Chat { .. } | Event::Reply { .. });
             self.agent_spoke |= speaks && entry.author == Role::Chat.as_str();
+            match &entry.event {
+                _ if !entry.author.parse().is_ok_and(attention::is_worker) => {}
+                Event::Activity { name, .. } if name == "interrupted" => self.interrupted = true,
+                Event::Status(Status::Working { .. }) => self.interrupted = false,
+                _ => {}
+            }
         }
         self.sessions = news.sessions;
         self.progress.cost_usd = SessionView::total_cost(&self.sessions);
@@ -218,6 +222,14 @@ impl Follower<'_> {
             self.progress.prompt();
             return None;
         }
+        if at_rest && self.interrupted && !judged.as_ref().is_some_and(is_certain) {
+            self.progress.await_message(&run.lease.card.id);
+            if person::is_present() {
+                self.typing.get_or_insert_with(person::next_message);
+                self.progress.prompt();
+            }
+            return None;
+        }
         let nothing_follows =
             at_rest && !card.is_some_and(|card| outcome::is_watched(&card, run.until));
         judged.or(nothing_follows
@@ -245,6 +257,11 @@ impl Follower<'_> {
             },
         })
     }
+}
+
+/// Whether the outcome stands even if the checkout holds work that the card does not.
+fn is_certain(outcome: &Outcome) -> bool {
+    !matches!(outcome, Outcome::Planned | Outcome::PrOpen | Outcome::Pushed | Outcome::Green)
 }
 
 fn failed(stage: Stage, reason: String) -> Outcome {

@@ -115,6 +115,11 @@ pub async fn claim(
         ));
     }
 
+    let agent_name = settings.env.get(vars::AGENT_NAME).map(str::trim);
+    if let Some(name) = agent_name.or(known.as_ref().and_then(|card| card.agent_name.as_deref())) {
+        survey.project.agent(name)?;
+    }
+
     // A served board has its own token, and ours is needed only to read an issue.
     let access = match (&board, &args.issue) {
         (Client::Remote(_), None) => None,

@@ -81,6 +81,15 @@ impl Progress {
         }
     }
 
+    pub fn await_message(&mut self, card: &str) {
+        if std::mem::replace(&mut self.stage, "interrupted") != "interrupted" {
+            self.doing = "waiting for a message".to_owned();
+            self.note(&format!(
+                "Interrupted, and waiting for a message: from the page, or `card say {card} TEXT`."
+            ));
+        }
+    }
+
     /// A line that stays.
     pub fn note(&mut self, text: &str) {
         let text = text::printable(text.trim_end());

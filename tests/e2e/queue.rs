@@ -1,0 +1,3 @@
+//! `run --queue`, and what it shares with every local run.
+
+mod claims;
