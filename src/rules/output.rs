@@ -4,21 +4,9 @@ use super::text;
 
 /// Without colours, titles and the earlier states of a line that was written over.
 pub fn plain(output: &[u8]) -> String {
-    let output = String::from_utf8_lossy(output);
-    let mut parts = output.split('\x1b');
-    let bare: String = parts.next().into_iter().chain(parts.map(after_sequence)).collect();
+    let bare = text::unescaped(&String::from_utf8_lossy(output));
     let lines = bare.split('\n').filter_map(|line| line.trim_end_matches('\r').rsplit('\r').next());
     text::printable(&lines.collect::<Vec<_>>().join("\n"))
-}
-
-/// `part` is what follows an escape, up to the next one.
-fn after_sequence(part: &str) -> &str {
-    let rest = match part.split_at_checked(1) {
-        Some(("[", rest)) => rest.split_once(|c| matches!(c, '@'..='~')),
-        Some(("]", rest)) => rest.split_once('\x07'),
-        _ => part.split_once(|c| matches!(c, '0'..='~')),
-    };
-    rest.map_or("", |(_, rest)| rest)
 }
 
 #[cfg(test)]

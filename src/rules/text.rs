@@ -27,8 +27,26 @@ pub fn slug(title: &str) -> String {
     if slug.is_empty() { "card".to_owned() } else { slug }
 }
 
-/// Without the characters that command a terminal or reorder what it shows.
+/// Without escape sequences. One that is cut off ends with its line.
+pub fn unescaped(text: &str) -> String {
+    let mut parts = text.split('\x1b');
+    parts.next().into_iter().chain(parts.map(after_sequence)).collect()
+}
+
+/// `part` is what follows an escape, up to the next one.
+fn after_sequence(part: &str) -> &str {
+    let line = &part[..part.find('\n').unwrap_or(part.len())];
+    let last = match line.split_at_checked(1) {
+        Some(("[", rest)) => rest.find(|c| matches!(c, '@'..='~')).map(|at| at + 1),
+        Some(("]", _)) => line.find('\x07'),
+        _ => line.find(|c| matches!(c, '0'..='~')),
+    };
+    &part[last.map_or(line.len(), |at| at + 1)..]
+}
+
+/// Without the sequences and characters that command a terminal or reorder what it shows.
 pub fn printable(text: &str) -> String {
+    let text = unescaped(text);
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().filter(|&c| matches!(c, '\n' | '\t') || !(c.is_control() || reorders(c))).collect()
 }
