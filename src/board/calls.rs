@@ -221,9 +221,14 @@ fn on_status(tx: &Tx, session: &mut Session, status: &Status) -> Result<(), Refu
         tx.tend(&session.card);
         tx.stir_launcher();
     }
-    let had_failed = matches!(session.status, Status::Failed(_));
-    // A failure is still the last word on a session that then only leaves.
-    if !(had_failed && matches!(status, Status::Interrupted | Status::Ended)) {
+    let stays = match (&session.status, status) {
+        // A failure is still the last word on a session that then only leaves.
+        (Status::Failed(_), Status::Interrupted | Status::Ended) => true,
+        // A child that had handed its work over is not at work again because its pod is ending.
+        (Status::Dormant, Status::Interrupted) => !session.is_main(),
+        _ => false,
+    };
+    if !stays {
         session.status = status.clone();
     }
     if matches!(status, Status::Idle | Status::Dormant) && session.lane() == "build" {

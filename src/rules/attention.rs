@@ -10,6 +10,8 @@ pub fn needs_you(card: &Card, sessions: &[SessionView]) -> Option<String> {
     let resting = outcome::at_rest(sessions);
     let standing = card.pull_request.as_ref().map(|pull| &pull.standing).filter(|_| resting);
     let planned = card.status == Some(CardStatus::Open) && card.has_plan();
+    let is_unattended =
+        card.status == Some(CardStatus::ReviewPr) && !sessions.iter().any(|session| session.live);
     let need = match (&card.question, worker.map(|worker| (worker.role, &worker.status)), standing)
     {
         (Some(question), ..) => format!("Asks: {question}"),
@@ -21,6 +23,9 @@ pub fn needs_you(card: &Card, sessions: &[SessionView]) -> Option<String> {
         (.., Some(Standing::Held { reason })) => format!("Yours to merge: {reason}"),
         (.., Some(Standing::Failed { failure, .. })) => {
             format!("Failed at {}: {failure}", failure.stage)
+        }
+        (.., Some(Standing::Waiting { .. })) if is_unattended => {
+            "Yours to review: no pod is looking after it".to_owned()
         }
         (_, Some((Role::Planner, _)), None) if resting && planned => {
             "The plan is ready to build".to_owned()

@@ -1,5 +1,6 @@
 //! A person's hand on a card under way: withdrawing, interrupting, answering and choosing an agent.
 
+mod attention;
 mod claude;
 
 use std::io::{Read, Write};
@@ -303,4 +304,13 @@ fn an_edit_after_a_block_and_a_pull_request_is_published_under_the_agents_own_wo
     world.remote_git(&format!("show {}:late", World::BRANCH));
     let pull = &world.card("do-the-thing")["pullRequest"];
     assert_eq!((&pull["title"], &pull["body"]), (&json!("Mine"), &json!("My words.")));
+}
+
+#[test]
+fn colours_in_a_pasted_title_reach_neither_the_title_nor_the_slug() {
+    let card = World::new().json(&["card", "new", "\x1b[1;31merror\x1b[0m: no \x1b]0;x\x07main"]);
+    assert_eq!(
+        (&card["title"], &card["slug"]),
+        (&json!("error: no main"), &json!("error-no-main"))
+    );
 }
