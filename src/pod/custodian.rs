@@ -170,7 +170,7 @@ async fn snapshot(session: &Rc<Session>) -> Result<(), Failure> {
     let custodian = &session.keeper.custodian;
     let _only = custodian.saving.lock().await;
     let Ok(workspace) = session.keeper.workspace() else { return Ok(()) };
-    if custodian.is_only_setting_up() && !custodian.unsaved.get() {
+    if custodian.is_only_setting_up() && !custodian.unsaved.get() && !workspace.has_had_shell() {
         return Ok(());
     }
     let published = custodian.published.borrow().clone();

@@ -36,7 +36,10 @@ async fn start(session: &Rc<Session>) -> Result<crate::terminal::Program, Failur
         session.chat(&format!("The shell starts without the card's branch. {failure}"));
     }
     let context = match session.keeper.workspace() {
-        Ok(workspace) => workspace.agent_context(true, Paths::default())?,
+        Ok(workspace) => {
+            workspace.note_shell()?;
+            workspace.agent_context(true, Paths::default())?
+        }
         Err(_) => Context { dir: site.dir.clone(), env: site.agent_env()?, confinement: None },
     };
     let context = furnish(session, context, Role::Shell)?;

@@ -15,6 +15,8 @@ const SHOWN_BYTES: usize = 12 * 1024;
 const TIMED_OUT: &str = "ran for an hour and was stopped";
 /// The files that had changed before `setup` began. It is there until `setup` has ended.
 const BEFORE_SETUP: &str = "before-setup.json";
+/// Names the pod in which a person has opened a shell.
+const HAD_SHELL: &str = "had-shell";
 const GRACE: Duration = Duration::from_secs(1);
 
 /// What scripts have left running. It is stopped even if their caller is cancelled.
@@ -49,10 +51,22 @@ impl Workspace {
     pub async fn set_up(&self, setup: &str, print: impl FnMut(&[u8])) -> Result<(), Failure> {
         let before = self.changes_before_setup().await?;
         let ran = self.relay_setup(setup, print).await;
-        self.remember_setup(&before).await?;
+        if !self.has_had_shell() {
+            self.remember_setup(&before).await?;
+        }
         let _ = std::fs::remove_file(self.checkout.state.join(BEFORE_SETUP));
         ran.map_err(|log| Failure::transient(Stage::Setup, format!("The setup command {log}")))?;
         self.checkout.update_record(|record| record.setup_done = true)
+    }
+
+    /// From here on a new file may be a person's, so none is put down to `setup` and left unsaved.
+    pub fn note_shell(&self) -> Result<(), Failure> {
+        Ok(disk::replace(&self.checkout.state.join(HAD_SHELL), &self.pin.session)?)
+    }
+
+    pub fn has_had_shell(&self) -> bool {
+        let pod = std::fs::read_to_string(self.checkout.state.join(HAD_SHELL));
+        pod.is_ok_and(|pod| pod == self.pin.session)
     }
 
     /// Without what an earlier run wrote before it was cut short.

@@ -6,17 +6,18 @@ use serde_json::{Value, json};
 
 use crate::rig::served::{Launch, Served};
 use crate::rig::{Process, World, assert_has, wait_until};
+use crate::viewers::{api, block_on};
 
 struct Pod {
     process: Process,
     launch: Launch,
-    _board: Served,
+    board: Served,
 }
 
 fn start(world: &World, mode: &str, script: &str) -> Pod {
-    let _board = Served::start(world);
-    let launch = _board.new_card(world, mode);
-    Pod { process: launch.start_pod(world, "pod", script), launch, _board }
+    let board = Served::start(world);
+    let launch = board.new_card(world, mode);
+    Pod { process: launch.start_pod(world, "pod", script), launch, board }
 }
 
 fn service(card: &Value, name: &str) -> Value {
@@ -67,6 +68,27 @@ fn setup_runs_beside_the_planner_and_before_the_builder_and_its_files_are_no_one
     assert_eq!(world.remote_git(&format!("diff --name-only main {}", World::BRANCH)), "mine");
     pod.wait_for_service(&world, "setup", |setup| setup["state"] == "done");
     pod.wait_for_service(&world, "start", logs("Up"));
+}
+
+#[test]
+fn a_file_made_in_a_shell_while_setup_runs_is_saved() {
+    let world = World::with_config(&format!("setup = {:?}", World::pause("setup")));
+    let shell = world.shared.join("shell");
+    world.write(&shell, &format!("#!/bin/sh\ntouch by-hand; {}", World::pause("typed")));
+    world.set("SHELL", shell);
+    let pod = start(&world, "discovery", "true");
+    world.wait_for_shared("setup");
+    let terminal = json!({ "card": pod.launch.card, "mode": "shell" });
+    block_on(api(&pod.board, "openTerminal", terminal));
+    world.wait_for_shared("typed");
+    world.release("setup");
+    pod.wait_for_service(&world, "setup", |setup| setup["state"] == "done");
+
+    world.json(&["card", "stop", &pod.launch.card]);
+
+    assert_eq!(pod.process.finish().code, Some(0));
+    let saved = world.remote_git(&format!("diff --name-only main conveyor-wip/{}", World::BRANCH));
+    assert_eq!(saved, "by-hand");
 }
 
 #[test]

@@ -80,7 +80,7 @@ impl Stage {
     }
 }
 
-fn block_on<T>(job: impl Future<Output = T>) -> T {
+pub fn block_on<T>(job: impl Future<Output = T>) -> T {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().build().unwrap().block_on(job)
 }
@@ -90,7 +90,7 @@ fn http(board: &Served, token: &str) -> Http {
     Http { endpoint, token: Secret::new(token) }
 }
 
-async fn api(board: &Served, name: &str, body: Value) -> Value {
+pub async fn api(board: &Served, name: &str, body: Value) -> Value {
     let (http, route) = (http(board, PROJECT_TOKEN), format!("/api/{name}"));
     let reply = http.send(Method::POST, &route, &[], body.to_string().into()).await;
     serde_json::from_slice(&reply.unwrap()).unwrap()
