@@ -1,6 +1,7 @@
 //! A session's terminal: its programs' PTYs, one scrollback across them, and the relay to a viewer.
 
 mod cast;
+mod lives;
 mod mirror;
 mod modes;
 mod offsets;
@@ -25,6 +26,7 @@ use crate::process::{Child, Command};
 use crate::protocol::terminal::{self, Frame, Recording};
 use crate::rules::mask::{Secrets, StreamMask};
 pub use cast::asciicast;
+pub use lives::Lives;
 pub use mirror::Mirror;
 pub use modes::Modes;
 use offsets::OffsetFile;
@@ -143,6 +145,21 @@ impl Terminal {
     /// What a person would see now, as plain text.
     pub fn screen_text(&self) -> String {
         self.relay.borrow_mut().scrollback.screen().text()
+    }
+
+    /// Shows whole lines of the daemon's own, for an agent that has no screen.
+    pub fn print(&self, lines: &str) {
+        self.append(self.secrets.borrow().mask(lines).replace('\n', "\r\n").as_bytes());
+    }
+
+    /// For a program that has ended. A full-screen one would take its last screen with it, so that
+    /// is printed as lines, which any viewer can read at any size.
+    pub fn keep_last_screen(&self) {
+        let lines = self.relay.borrow_mut().scrollback.screen().take_alternate();
+        if let Some(lines) = lines {
+            // Masked again, since a secret that was painted in pieces is whole here.
+            self.print(&lines);
+        }
     }
 
     pub fn recording(&self) -> Recording {

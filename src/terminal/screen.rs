@@ -61,6 +61,23 @@ impl Screen {
         [RESET, &self.modes.restore()[..], picture, self.modes.unfinished()].concat()
     }
 
+    /// Text that leaves the alternate screen and shows what was last on it as ordinary lines, once.
+    pub fn take_alternate(&mut self) -> Option<String> {
+        let undo = self.modes.undo();
+        let model = self.model();
+        // Unlike 1049, this mode shows the alternate screen without clearing it.
+        model.process(b"\x18\x1b[?47h");
+        let (text, painted) =
+            (model.screen().contents(), model.screen().contents_formatted_basic());
+        model.process(b"\x1b[2J\x1b[?47l");
+        if text.trim().is_empty() {
+            return None;
+        }
+        let mut lines: Vec<_> = painted.trim_end().lines().map(str::trim_end).collect();
+        lines.dedup_by(|line, above| line.is_empty() && above.is_empty());
+        Some(format!("\x18{}\x1b[m\n{}\x1b[m\n", String::from_utf8_lossy(&undo), lines.join("\n")))
+    }
+
     pub fn text(&mut self) -> String {
         self.model().screen().contents().trim().to_owned()
     }

@@ -19,12 +19,23 @@ pub(super) struct Scrollback {
     played: usize,
     /// False from a gap until the screen is given.
     knows_screen: bool,
+    /// Whether `bytes` are all that led to the screen.
+    is_whole: bool,
 }
 
 impl Scrollback {
     pub fn new(start: u64, capacity: usize) -> Self {
         let (bytes, timing, screen) = Default::default();
-        Self { bytes, capacity, start, timing, screen, played: 0, knows_screen: true }
+        Self {
+            bytes,
+            capacity,
+            start,
+            timing,
+            screen,
+            played: 0,
+            knows_screen: true,
+            is_whole: true,
+        }
     }
 
     pub fn start(&self) -> u64 {
@@ -44,7 +55,12 @@ impl Scrollback {
     pub fn skip_to(&mut self, offset: u64) {
         self.screen.clear();
         let screen = std::mem::take(&mut self.screen);
-        *self = Self { screen, knows_screen: false, ..Self::new(offset, self.capacity) };
+        *self = Self {
+            screen,
+            knows_screen: false,
+            is_whole: false,
+            ..Self::new(offset, self.capacity)
+        };
     }
 
     pub fn knows_screen(&self) -> bool {
@@ -73,7 +89,7 @@ impl Scrollback {
             start: self.start,
             data: Bytes(self.read(0, usize::MAX)),
             marks: self.timing.marks(self.bytes.len()),
-            screen: (self.start > 0).then(|| Bytes(self.screen().repaint())),
+            screen: (!self.is_whole).then(|| Bytes(self.screen().repaint())),
         }
     }
 
@@ -92,6 +108,7 @@ impl Scrollback {
             self.played = self.played.saturating_sub(excess);
             self.bytes.drain(..excess);
             self.start += excess as u64;
+            self.is_whole &= excess == 0;
             let needed = (self.bytes.len() + chunk.len()).next_power_of_two();
             self.bytes.reserve_exact(needed - self.bytes.len());
             self.bytes.extend(chunk);

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::board::{Board, lock};
+use crate::disk;
 use crate::protocol::Refusal;
 use crate::protocol::terminal::{Command, Recording};
-use crate::{disk, terminal};
+use crate::terminal::{self, Lives};
 
 /// How long a live pod has to send its recording.
 const UPLOAD: Duration = Duration::from_secs(10);
@@ -17,9 +18,9 @@ impl Board {
         if self.is_live(session)? {
             self.ask_for_recording(session).await;
         }
-        let stored = self.stored_recording(session)?;
-        let recording = self.seen_past(session, stored.as_ref()).or(stored);
-        Ok(terminal::asciicast(&recording.unwrap_or_default()))
+        let mut lives = self.stored_lives(session)?;
+        self.add_seen(session, &mut lives);
+        Ok(terminal::asciicast(&lives.joined().unwrap_or_default()))
     }
 
     pub(in crate::board) fn store_recording(
@@ -29,9 +30,10 @@ impl Board {
     ) -> Result<(), Refusal> {
         let recording: Recording = serde_json::from_slice(json)
             .map_err(|error| Refusal::invalid(format!("that is not a recording: {error}")))?;
-        // A restarted pod that has printed nothing leaves its predecessor's in place.
         if !recording.data.0.is_empty() {
-            disk::replace(&self.recording_path(session), json)?;
+            let mut lives = self.stored_lives(session).unwrap_or_default();
+            lives.add_uploaded(recording);
+            disk::save_json(&self.recording_path(session), &lives)?;
         }
         lock(&self.0.terminals.awaited).remove(session);
         Ok(())
@@ -39,15 +41,16 @@ impl Board {
 
     /// Gives the hub of a session that has ended the last of its output.
     pub(super) fn finish_terminal(&self, session: &str) {
-        let stored = self.stored_recording(session);
-        let stored = stored.inspect_err(|refusal| tracing::warn!("{refusal}")).unwrap_or_default();
+        let lives = self.stored_lives(session);
+        let mut lives =
+            lives.inspect_err(|refusal| tracing::warn!("{refusal}")).unwrap_or_default();
         // A pod that was killed has stored nothing.
-        if let Some(seen) = self.seen_past(session, stored.as_ref())
-            && let Err(error) = disk::save_json(&self.recording_path(session), &seen)
+        if self.add_seen(session, &mut lives)
+            && let Err(error) = disk::save_json(&self.recording_path(session), &lives)
         {
             tracing::warn!("{error}");
         }
-        self.with_hub(session, |hub| hub.mirror.finish(stored, Instant::now()));
+        self.with_hub(session, |hub| hub.mirror.finish(lives.for_viewers(), Instant::now()));
     }
 
     async fn ask_for_recording(&self, session: &str) {
@@ -59,12 +62,14 @@ impl Board {
         }
     }
 
-    fn seen_past(&self, session: &str, stored: Option<&Recording>) -> Option<Recording> {
-        self.with_hub(session, |hub| hub.mirror.recording_past(stored.map_or(0, Recording::end)))?
+    /// Says whether the board has seen more than was stored.
+    fn add_seen(&self, session: &str, lives: &mut Lives) -> bool {
+        let seen = self.with_hub(session, |hub| hub.mirror.recording_past(lives.end())).flatten();
+        seen.map(|seen| lives.add_seen(seen)).is_some()
     }
 
-    fn stored_recording(&self, session: &str) -> Result<Option<Recording>, Refusal> {
-        Ok(disk::load_json(&self.recording_path(session))?)
+    fn stored_lives(&self, session: &str) -> Result<Lives, Refusal> {
+        Ok(disk::load_json(&self.recording_path(session))?.unwrap_or_default())
     }
 
     fn recording_path(&self, session: &str) -> PathBuf {

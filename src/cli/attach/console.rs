@@ -31,6 +31,7 @@ pub struct Console {
     /// Of a replay, which would otherwise vanish with the alternate screen as soon as it is drawn.
     picture: RefCell<Option<Screen>>,
     has_shown: Cell<bool>,
+    has_gap: Cell<bool>,
 }
 
 impl Console {
@@ -48,8 +49,8 @@ impl Console {
             }
             screen
         });
-        let (modes, has_shown) = Default::default();
-        Ok(Self { cooked, output, modes, picture: RefCell::new(picture), has_shown })
+        let (modes, has_shown, has_gap) = Default::default();
+        Ok(Self { cooked, output, modes, picture: RefCell::new(picture), has_shown, has_gap })
     }
 
     pub fn has_keyboard(&self) -> bool {
@@ -66,6 +67,11 @@ impl Console {
         let newline = if self.has_keyboard() { "\r\n" } else { "\n" };
         let before = if self.has_shown.get() && stderr().is_terminal() { newline } else { "" };
         let _ = write!(stderr(), "{before}{}{newline}", text::printable(words));
+    }
+
+    /// It is told at the end, since the repaint that follows a gap would wipe the words.
+    pub fn mark_gap(&self) {
+        self.has_gap.set(true);
     }
 
     pub async fn show(&self, bytes: &[u8]) -> io::Result<()> {
@@ -110,6 +116,9 @@ impl Console {
             // The first byte cancels a sequence that was cut off.
             let undo = [b"\x18", &modes.undo()[..], PLAIN, text.as_bytes()].concat();
             let _ = tokio::time::timeout(CATCHING_UP, self.show(&undo)).await;
+        }
+        if self.has_gap.get() {
+            self.say("Some output was skipped.");
         }
     }
 }

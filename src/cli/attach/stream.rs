@@ -99,8 +99,11 @@ impl<'a> Stream<'a> {
         let showing = async {
             loop {
                 let (end, data) = match viewer.next().await.ok()? {
-                    Frame::Output { offset, data } => {
-                        (offset.saturating_add(data.0.len() as u64), data)
+                    Frame::Output { offset: start, data } => {
+                        if start > *offset {
+                            console.mark_gap();
+                        }
+                        (start.saturating_add(data.0.len() as u64), data)
                     }
                     Frame::Screen { offset, data } => (offset, data),
                     Frame::End {} => return Some(Ending::SessionOver),

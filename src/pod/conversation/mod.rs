@@ -232,6 +232,7 @@ impl Conversation {
         let Some((agent, _)) = &mut self.agent else { return };
         let last_events = agent.stop().await;
         self.agent = None;
+        self.session.terminal.keep_last_screen();
         last_events.into_iter().for_each(|event| self.record(event));
         if let Turn::Background(tasks) = &mut self.turn {
             let tasks = std::mem::take(tasks);

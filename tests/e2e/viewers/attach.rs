@@ -126,6 +126,22 @@ fn the_terminal_is_restored_on_every_way_out() {
 }
 
 #[test]
+fn an_agents_last_full_screen_can_be_read_after_it_has_left_it() {
+    let world = World::new();
+    world.set("GH_TOKEN", "ghp_firsthalfsecondhalf");
+    // Drawn for more rows and columns than the reader has, with a secret in two pieces.
+    let paint = r"printf '\033[?1049h\033[2;14Hsecondhalf\033[2;1Hghp_firsthalf'
+                  printf '\033[30;1HAbove\033[38;110HCorner\033[?1049lGoodbye\n'; touch mine";
+    world.build(paint).json(0);
+
+    let mut reader = Seat::attach(&world, &["do-the-thing"]);
+
+    assert_eq!(reader.finish(), 0);
+    ["Goodbye", "Above", "Corner", "*****"].iter().for_each(|word| assert_has(reader.text(), word));
+    assert!(!reader.text().contains("secondhalf"));
+}
+
+#[test]
 fn ctrl_c_and_the_detach_key_are_heard_in_a_flood() {
     let stage = Stage::new("trap 'echo >$SHARED/interrupted' INT; yes first; yes second");
     let _pod = stage.pod();

@@ -130,8 +130,33 @@ fn an_overflowed_terminal_ends_on_the_right_screen_when_it_is_read_later() {
         reader
     });
     assert_eq!(reader.screen.screen().contents().trim_end(), expected);
+    assert_has(stage.world.finish(&["attach", &stage.session]).stderr, "Some output was skipped.");
     let text = Cast::of(&stage.world, &stage.session).text();
     assert!(!text.contains(char::REPLACEMENT_CHARACTER));
     reader.screen.process(format!("\x1bc{text}").as_bytes());
     assert_eq!(reader.screen.screen().contents().trim_end(), expected);
+}
+
+#[test]
+fn a_restarted_session_is_read_back_with_its_earlier_processes() {
+    let stage = Stage::new(
+        "echo >>$SHARED/lives; life=$(wc -l <$SHARED/lives); echo life $life
+         [ $life = 3 ] || read _",
+    );
+    let words = || {
+        let mut screen = vt100::Parser::default();
+        screen.process(Cast::of(&stage.world, &stage.session).text().as_bytes());
+        screen.screen().contents().split_whitespace().collect::<String>()
+    };
+    for (machine, so_far) in [("elsewhere", "life1"), ("pod", "life1life2")] {
+        let pod = Process::start(&mut stage.launch.pod(&stage.world, machine));
+        crate::rig::wait_until(so_far, || words() == so_far);
+        pod.signal(libc::SIGTERM);
+        pod.finish();
+    }
+    stage.pod().finish();
+
+    assert_eq!(words(), "life1life2life3");
+    let read = stage.world.finish(&["attach", &stage.session]).stdout;
+    assert!(["life 1", "life 2", "life 3"].iter().all(|life| read.contains(life)), "{read:?}");
 }
