@@ -176,10 +176,10 @@ impl Settings {
         let names =
             [&[vars::TASK_TOKEN, vars::PROJECT_TOKEN][..], vars::FORGE_TOKENS, vars::MODEL_TOKENS]
                 .concat();
-        names
-            .iter()
-            .filter_map(|name| self.env.get(name))
-            .for_each(|token| secrets.add(token.trim()));
+        // Each agent has its own providers, and nearly all name their keys this way.
+        let is_token = |name: &str| names.contains(&name) || name.ends_with("_API_KEY");
+        let tokens = self.env.texts().filter(|(name, _)| is_token(name));
+        tokens.for_each(|(_, token)| secrets.add(token.trim()));
         secrets
     }
 

@@ -2,8 +2,9 @@
 
 mod claude;
 mod command;
-mod skills;
+pub mod skills;
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -15,10 +16,10 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::process::{Context, Paths};
 use crate::protocol::{Failure, Role, Timestamp, Tokens, UsageLimit};
+use crate::rules::mask::Secrets;
 use crate::terminal::Terminal;
 pub use claude::Claude;
 pub use command::CommandAgent;
-pub use skills::SKILLS;
 
 /// How long an agent has between being asked to stop and being killed.
 const GRACE: Duration = Duration::from_secs(3);
@@ -77,12 +78,15 @@ pub struct Launch {
     pub role: Role,
     pub context: Context,
     pub terminal: Rc<Terminal>,
+    pub secrets: Rc<RefCell<Secrets>>,
     /// The role's standing instructions.
     pub instructions: String,
     /// A named agent's model. One that a person gave comes first.
     pub model: Option<String>,
     /// A named agent's settings, in the agent's own format.
     pub settings: Map<String, Value>,
+    /// The only tools of its own that the agent is to have, where its harness can hold it to that.
+    pub tools: Option<Vec<String>>,
     /// The conversation to resume, and its transcript.
     pub resume: Option<(String, PathBuf)>,
     /// A folder for the agent that outlives this process.

@@ -33,10 +33,6 @@ skills! {
     "conveyor-local-loop" { for_sessions: false, personal: true }
 }
 
-/// The name and `SKILL.md` of each of a session's skills.
-pub const SKILLS: &[(&str, &str)] =
-    &[(ALL[0].name, ALL[0].files[0].1), (ALL[1].name, ALL[1].files[0].1)];
-
 impl Skill {
     pub fn write(&self, folder: &Path) -> Result<(), disk::Error> {
         self.files.iter().try_for_each(|(path, text)| disk::replace(&folder.join(path), text))

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Claude, hooks};
 use crate::disk;
-use crate::harness::{Launch, SKILLS};
+use crate::harness::{Launch, skills};
 use crate::process::Command;
 use crate::protocol::{Role, vars};
 
@@ -83,9 +83,7 @@ pub(super) fn command(
         (folder(&launch.home).join("settings.json"), launch.scratch.join("plugin"));
     disk::save_json(&settings, &over_named(settings_for(claude, launch), &launch.settings))?;
     disk::save_json(&plugin.join(".claude-plugin/plugin.json"), &json!({ "name": "conveyor" }))?;
-    for (name, text) in SKILLS {
-        disk::replace(&plugin.join(format!("skills/{name}/SKILL.md")), text)?;
-    }
+    skills::write_into(&plugin.join("skills"))?;
     let ours = launch.program.to_string_lossy();
     let server = json!({ "type": "stdio", "command": ours, "args": ["mcp"], "alwaysLoad": true });
     let servers = json!({ "mcpServers": { "conveyor": server } }).to_string();
@@ -102,23 +100,32 @@ pub(super) fn command(
         Some((id, _)) => command.args(["--resume", id, "--system-prompt-snapshot", "off"]),
         None => command.args(["--session-id", &uuid::Uuid::new_v4().to_string()]),
     };
-    command = command.args(permissions(launch.role, context.confinement.is_some()));
+    command = command.args(permissions(launch));
     Ok(FIXED.iter().fold(command, |command, (name, value)| command.env(name, value)))
 }
 
 /// Plan mode is only a request, so a role that doesn't write has no tool that could. It gets a
 /// shell only where the kernel holds it.
-fn permissions(role: Role, confined: bool) -> Vec<String> {
-    let skip = "--dangerously-skip-permissions".to_owned();
-    match role {
+fn permissions(launch: &Launch) -> Vec<String> {
+    let (skip, chosen) = ("--dangerously-skip-permissions".to_owned(), launch.tools.as_ref());
+    let only = |most: &str| {
+        let is_chosen = |tool: &&str| chosen.is_none_or(|all| all.iter().any(|it| it == tool));
+        format!("--tools={}", most.split(',').filter(is_chosen).collect::<Vec<_>>().join(","))
+    };
+    match launch.role {
         Role::Adhoc => vec![skip],
-        _ if role.writes() => vec![skip, format!("--disallowedTools={UNATTENDED_BANS}")],
-        _ if confined => vec![skip, format!("--tools={READING_TOOLS},Bash")],
+        role if role.writes() => {
+            let only = chosen.map(|tools| format!("--tools={}", tools.join(",")));
+            [skip, format!("--disallowedTools={UNATTENDED_BANS}")].into_iter().chain(only).collect()
+        }
+        _ if launch.context.confinement.is_some() => {
+            vec![skip, only(&format!("{READING_TOOLS},Bash"))]
+        }
         _ => vec![
             "--permission-mode=dontAsk".to_owned(),
             // The repository's own hooks would be a way to write.
             "--setting-sources=user".to_owned(),
-            format!("--tools={READING_TOOLS}"),
+            only(READING_TOOLS),
             format!("--allowedTools={READING_TOOLS},mcp__conveyor"),
         ],
     }
