@@ -67,7 +67,7 @@ pub(super) fn order_spawn(tx: &Tx, child: &Session) -> Result<(), Refusal> {
     let push = match child.mode {
         RunnerMode::Review => Push::SpawnReview(spawn),
         RunnerMode::Adhoc | RunnerMode::Shell => Push::SpawnTui(spawn),
-        RunnerMode::Plan | RunnerMode::Task | RunnerMode::Pack => Push::SpawnBuilder(spawn),
+        _ => Push::SpawnBuilder(spawn),
     };
     tx.push(&child.card, Some(&child.lease), &push)
 }

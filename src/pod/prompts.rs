@@ -31,7 +31,15 @@ pub fn instructions(role: Role) -> String {
             "You are in a conversation about it. You may change files, hand them over with \
              upload_attachment, and open a pull request if you are asked to."
         }
-        Role::Adhoc | Role::Shell => {
+        Role::Subagent | Role::Reader => {
+            "You are a subagent with one task. End with subagent_done, whose summary is all of your \
+             words that whoever asked will read. If you can't go on, end with caller_ping."
+        }
+        Role::Qa => {
+            "You try out work that another has done, and can't change files. Attach what you saw \
+             with upload_attachment, and end with submit_review."
+        }
+        Role::Adhoc | Role::Shell | Role::Host => {
             "A person is at this terminal. Other sessions may be using the same checkout, so stay \
              on its branch."
         }
@@ -48,6 +56,7 @@ pub fn brief(role: Role, card: &Card, pin: &Pin, asides: &[String]) -> String {
         Role::Planner => "Plan this card.",
         Role::Builder | Role::Pack => "Build this card.",
         Role::Review => "Review this card's pull request.",
+        Role::Subagent | Role::Reader | Role::Qa | Role::Host => "This is the card.",
         Role::Chat | Role::Adhoc | Role::Shell => "This card opens a conversation.",
     };
     let mut parts = vec![ask.to_owned(), format!("# {}", card.title), card.description.clone()];

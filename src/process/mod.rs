@@ -14,7 +14,7 @@ pub use confine::{Confinement, Paths, can_confine};
 pub use ports::listening_ports;
 pub use reaper::{adopt_orphans, own_marker};
 pub use signals::StopSignals;
-pub use table::{ended, identify, is_alive, this_process};
+pub use table::{ended, identify, is_alive, this_process, working_in};
 pub use tree::{Tree, stop_descendants, stop_leftovers};
 
 #[cfg(not(target_os = "linux"))]

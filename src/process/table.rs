@@ -24,6 +24,14 @@ pub(super) fn scan() -> Vec<Row> {
     entries.filter_map(|entry| row(entry.file_name().to_str()?.parse().ok()?)).collect()
 }
 
+/// The processes whose current folder is in `dir`, each as its name and pid.
+pub fn working_in(dir: &std::path::Path) -> Vec<String> {
+    let is_inside = |row: &Row| {
+        fs::read_link(format!("/proc/{}/cwd", row.pid)).is_ok_and(|at| at.starts_with(dir))
+    };
+    scan().into_iter().filter(is_inside).map(|row| format!("{} ({})", row.name, row.pid)).collect()
+}
+
 fn row(pid: i32) -> Option<Row> {
     parse(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
 }

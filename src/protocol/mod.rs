@@ -9,6 +9,7 @@ pub mod limits;
 pub mod local;
 mod pushes;
 mod refusal;
+pub mod subagents;
 pub mod terminal;
 mod token;
 pub mod tools;

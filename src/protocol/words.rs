@@ -42,6 +42,9 @@ words! {
         Review = "review",
         Adhoc = "adhoc",
         Shell = "shell",
+        Subagent = "subagent",
+        /// A main process that runs no agent, for code that hands out the work itself.
+        Host = "host",
     }
 
     /// How a card is to be worked.
@@ -62,6 +65,10 @@ words! {
         Review = "review",
         Adhoc = "adhoc",
         Shell = "shell",
+        Subagent = "subagent",
+        Reader = "read-only subagent",
+        Qa = "qa",
+        Host = "host",
     }
 
     CardStatus {
@@ -110,8 +117,13 @@ words! {
 }
 
 impl Role {
+    /// Whether it works on a task that it was handed, and ends with one result.
+    pub fn is_subagent(self) -> bool {
+        matches!(self, Self::Subagent | Self::Reader | Self::Qa)
+    }
+
     /// Whether the role may change files in the workspace.
     pub fn writes(self) -> bool {
-        !matches!(self, Self::Planner | Self::Review)
+        !matches!(self, Self::Planner | Self::Review | Self::Reader | Self::Qa | Self::Host)
     }
 }

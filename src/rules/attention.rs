@@ -68,16 +68,17 @@ pub fn stage(role: Role) -> &'static str {
     match role {
         Role::Planner => "planning",
         Role::Builder | Role::Pack => "building",
-        Role::Review => "reviewing",
+        Role::Review | Role::Qa => "reviewing",
+        Role::Subagent | Role::Reader | Role::Host => "delegating",
         Role::Chat | Role::Adhoc | Role::Shell => "chatting",
     }
 }
 
-/// The sessions that move the card: no reviewer, and none of a person's own terminals.
+/// The sessions that move the card: no reviewer or subagent, and none of a person's own terminals.
 pub fn workers(sessions: &[SessionView]) -> impl DoubleEndedIterator<Item = &SessionView> {
     sessions.iter().filter(|session| is_worker(session.role))
 }
 
 pub fn is_worker(role: Role) -> bool {
-    !matches!(role, Role::Review | Role::Adhoc | Role::Shell)
+    !(matches!(role, Role::Review | Role::Adhoc | Role::Shell) || role.is_subagent())
 }

@@ -28,6 +28,13 @@ impl ModeController {
         this
     }
 
+    /// A subagent has the role that it was given.
+    pub fn subagent(role: Role) -> Self {
+        let mut this = Self { role, ..Self::child(RunnerMode::Subagent) };
+        this.derive();
+        this
+    }
+
     /// Goes on from the role that the session last held.
     pub fn resume(runner: RunnerMode, card_mode: Option<AgentMode>, role: Role) -> Self {
         let mut this = Self::new(runner, card_mode, role != Role::Planner);
@@ -63,6 +70,9 @@ impl ModeController {
             (RunnerMode::Review, _) => Role::Review,
             (RunnerMode::Adhoc, _) => Role::Adhoc,
             (RunnerMode::Shell, _) => Role::Shell,
+            (RunnerMode::Host, _) => Role::Host,
+            (RunnerMode::Subagent, _) if self.role.is_subagent() => self.role,
+            (RunnerMode::Subagent, _) => Role::Reader,
             (RunnerMode::Pack, _) => Role::Pack,
             (RunnerMode::Task, _) if self.spawned => Role::Builder,
             (RunnerMode::Task, Some(AgentMode::Discovery)) => Role::Planner,
@@ -77,7 +87,7 @@ impl ModeController {
 /// The environment picks the runner mode, but never widens a read-only claim.
 pub fn runner_mode(from_env: Option<RunnerMode>, claimed: Option<RunnerMode>) -> RunnerMode {
     match claimed {
-        Some(narrow @ (RunnerMode::Plan | RunnerMode::Review)) => narrow,
+        Some(narrow @ (RunnerMode::Plan | RunnerMode::Review | RunnerMode::Subagent)) => narrow,
         _ => from_env.or(claimed).unwrap_or(RunnerMode::Task),
     }
 }

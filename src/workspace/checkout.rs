@@ -61,6 +61,19 @@ impl Checkout {
         Ok(checkout)
     }
 
+    /// Another work tree of this repository, which trusts the same settings.
+    pub(super) fn linked(&self, root: &Path, git_dir: &Path, state: &Path) -> Self {
+        Self {
+            root: root.to_owned(),
+            site: self.site.clone(),
+            git_dir: git_dir.to_owned(),
+            common_dir: self.common_dir.clone(),
+            state: state.to_owned(),
+            config: self.config.clone(),
+            sealed: Sealed { dir: self.sealed.dir.clone(), git: self.sealed.git.clone() },
+        }
+    }
+
     pub fn project_key(&self) -> String {
         site::project_key(&self.clone_url())
     }
@@ -208,14 +221,14 @@ fn load(state: &Path) -> Result<Option<Record>, Failure> {
 }
 
 /// Tells a new clone from an old one at the same path, and follows a checkout that is moved.
-fn identity(dot_git: &Path) -> Result<String, disk::Error> {
+pub(super) fn identity(dot_git: &Path) -> Result<String, disk::Error> {
     let entry = fs::symlink_metadata(dot_git).map_err(disk::at(dot_git))?;
     let born = entry.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
     Ok(format!("{:x}-{:x}", entry.ino(), born.map_or(entry.dev().into(), |at| at.as_nanos())))
 }
 
 /// `path` with its links resolved, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
+pub(super) fn resolved(path: &Path) -> PathBuf {
     let rest = |part: &Path| Some(fs::canonicalize(part).ok()?.join(path.strip_prefix(part).ok()?));
     path.ancestors().find_map(rest).unwrap_or_else(|| path.to_owned())
 }

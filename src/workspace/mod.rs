@@ -27,6 +27,7 @@ mod survey;
 mod tamper;
 mod throwaway;
 mod token;
+mod worktree;
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -49,6 +50,7 @@ pub use site::{CredentialHelper, Site, absolute_url, project_key};
 pub use snapshot::Saved;
 pub use survey::Survey;
 pub use token::token_variables;
+pub use worktree::{Stored, Worktree};
 
 /// A checkout that is pinned to a card.
 pub struct Workspace {

@@ -11,6 +11,7 @@ use crate::disk;
 use crate::git::Change;
 use crate::protocol::Failure;
 
+pub(super) const BYPRODUCT: &str = "written by setup or a gate";
 const FILE: &str = "passed.json";
 
 #[derive(Default, Serialize, Deserialize)]
@@ -81,7 +82,7 @@ impl Workspace {
             mark.is_some() && mark == self.fingerprint(change).as_ref()
         };
         let found = changes.kept.extract_if(.., is_byproduct);
-        changes.withheld.extend(found.map(|change| (change, "written by setup or a gate")));
+        changes.withheld.extend(found.map(|change| (change, BYPRODUCT)));
     }
 
     /// Whether `changes` hold anything but what the gates edited in a tree that passed.

@@ -22,7 +22,15 @@ pub struct Project {
     pub forge: Forge,
     pub sandbox: ExtraPaths,
     pub ports: Ports,
+    pub worktree: Worktrees,
     pub agents: BTreeMap<String, NamedAgent>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Worktrees {
+    /// Ignored files to copy into each, as git's pathspecs.
+    pub include: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::project::ExtraPaths;
+use super::worktree::Shelf;
 use super::{Checkout, Site};
 use crate::git::set_by_env;
 use crate::process::{self, Confinement, Context, Env, Paths};
@@ -131,6 +132,12 @@ pub(super) fn context(
         // A rule needs its path to exist. This fails harmlessly on a file.
         let _ = fs::create_dir_all(&path);
         paths.writable.push(path);
+    }
+    // The card's checkout has the same rights in its worktrees, and they have none in each other.
+    let trees = Shelf::of(checkout)?.trees;
+    if !root.starts_with(&trees) {
+        disk::private_dir(&trees)?;
+        if writes { &mut paths.writable } else { &mut paths.readable }.push(trees);
     }
     paths.writable.extend(DEVICES.iter().map(PathBuf::from).chain([site.tmp()]));
     if writes {

@@ -79,6 +79,14 @@ impl Content {
     }
 }
 
+pub(super) fn wip_branch(branch: &str) -> String {
+    format!("conveyor-wip/{branch}")
+}
+
+fn wip_ref(branch: &str) -> String {
+    format!("refs/conveyor/wip/{branch}")
+}
+
 impl Workspace {
     /// Where snapshots go: the remote in a pod that has one, else a local ref.
     pub(super) fn snapshot_remote(&self) -> Option<Remote<'_>> {
@@ -86,11 +94,11 @@ impl Workspace {
     }
 
     pub(super) fn wip_branch(&self) -> String {
-        format!("conveyor-wip/{}", self.pin.branch)
+        wip_branch(&self.pin.branch)
     }
 
     pub fn wip_ref(&self) -> String {
-        format!("refs/conveyor/wip/{}", self.pin.branch)
+        wip_ref(&self.pin.branch)
     }
 
     pub(super) async fn read_snapshot(&self, commit: &str) -> Result<Content, git::Error> {
@@ -99,10 +107,17 @@ impl Workspace {
 
     /// The snapshot that is stored now, fetched if need be.
     pub(super) async fn find_snapshot(&self) -> Result<Option<String>, git::Error> {
+        self.find_snapshot_of(&self.pin.branch).await
+    }
+
+    pub(super) async fn find_snapshot_of(
+        &self,
+        branch: &str,
+    ) -> Result<Option<String>, git::Error> {
         let name = match self.snapshot_remote() {
-            None => self.wip_ref(),
+            None => wip_ref(branch),
             Some(remote) => {
-                let wip = self.wip_branch();
+                let wip = wip_branch(branch);
                 let heads = remote.heads(remote.own, &[&wip]).await?;
                 let Some(commit) = heads.commits.get(&wip) else { return Ok(None) };
                 remote.fetch(remote.own, &wip, commit).await?

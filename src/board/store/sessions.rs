@@ -72,7 +72,7 @@ impl Session {
         match self.mode {
             RunnerMode::Plan => "plan",
             RunnerMode::Task | RunnerMode::Pack => "build",
-            RunnerMode::Review | RunnerMode::Adhoc | RunnerMode::Shell => &self.id,
+            _ => &self.id,
         }
     }
 }

@@ -1,0 +1,160 @@
+//! Finds a repository's worktrees by their manifests, and removes those that nothing would miss.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::inspect::uncommitted;
+use super::shelf::{Manifest, Shelf, Slot, Stock};
+use crate::protocol::Failure;
+use crate::protocol::subagents::TreeReport;
+use crate::rules::text;
+use crate::workspace::{Checkout, Workspace};
+use crate::{disk, process};
+
+/// A worktree of ours, in whatever state.
+pub struct Stored<'a> {
+    checkout: &'a Checkout,
+    slot: Slot,
+    manifest: Manifest,
+}
+
+impl Checkout {
+    /// A manifest that can't be read is an `Err` of its own, and its worktree is left alone.
+    pub fn worktrees(&self) -> Result<Vec<Result<Stored<'_>, disk::Error>>, Failure> {
+        let stored = |slot: Slot| {
+            let manifest = slot.manifest().transpose()?;
+            Some(manifest.map(|manifest| Stored { checkout: self, slot, manifest }))
+        };
+        Ok(Shelf::of(self)?.slots().into_iter().filter_map(stored).collect())
+    }
+}
+
+impl Stored<'_> {
+    pub fn card(&self) -> &str {
+        &self.manifest.card
+    }
+
+    pub fn owner(&self) -> &str {
+        &self.manifest.owner
+    }
+
+    pub fn branch(&self) -> &str {
+        &self.manifest.tree.branch
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.slot.folder
+    }
+
+    /// `against` is the commit that its work would be merged into.
+    pub async fn inspect(&self, against: &str) -> TreeReport {
+        match self.checkout.workspace_in(&self.slot) {
+            Ok(workspace) if self.manifest.whole => workspace.inspect(&self.slot, against).await,
+            _ => TreeReport::unknown(self.manifest.tree.clone()),
+        }
+    }
+
+    /// `Err` says why it was kept. With `ignored`, files that git ignores don't count as work.
+    pub async fn remove(&self, ignored: bool, dry_run: bool) -> Result<(), String> {
+        let held = self.slot.occupy().ok().filter(|(_, alone)| *alone);
+        let _held = held.ok_or("a session is using it")?;
+        let cannot_tell =
+            |why: &dyn ToString| format!("it can't be inspected: {}", why.to_string());
+        // It may have been finished since it was listed.
+        let manifest = self.slot.manifest().map_err(|error| cannot_tell(&error))?;
+        let manifest = manifest.ok_or("its manifest has gone")?;
+        let doubt = self.doubt(&manifest, ignored).await;
+        if let Some(why) = doubt.map_err(|failure| cannot_tell(&failure))? {
+            return Err(why);
+        }
+        let remove = || {
+            self.slot.save(&Manifest { whole: false, ..manifest })?;
+            self.slot.empty()?;
+            fs::remove_dir_all(&self.slot.state).map_err(disk::at(&self.slot.state))
+        };
+        if dry_run { Ok(()) } else { remove().map_err(|error| error.to_string()) }
+    }
+
+    async fn doubt(&self, manifest: &Manifest, ignored: bool) -> Result<Option<String>, Failure> {
+        let (slot, users) = (&self.slot, process::working_in(&self.slot.folder));
+        let why = if !users.is_empty() {
+            format!("it is in use by {}", text::some_of(&users))
+        } else if slot.has_moved() {
+            "it has been moved; `git worktree list` says where".to_owned()
+        } else if !manifest.whole {
+            return Ok(None);
+        } else if slot.entry.join("locked").exists() {
+            "it is locked; `git worktree unlock` frees it".to_owned()
+        } else if !slot.folder.exists() {
+            return Ok(self.doubt_without_folder());
+        } else if !slot.is_linked() {
+            "git no longer knows it as this repository's".to_owned()
+        } else {
+            let stock = Some(manifest.stock).filter(|_| !ignored);
+            return self.checkout.workspace_in(slot)?.unsaved(stock).await;
+        };
+        Ok(Some(why))
+    }
+
+    /// Git's entry may be all that holds the commits of a detached HEAD.
+    fn doubt_without_folder(&self) -> Option<String> {
+        let head = disk::open_plain(&self.slot.entry.join("HEAD")).ok()?;
+        let on_branch = std::io::read_to_string(head).is_ok_and(|head| head.starts_with("ref: "));
+        (!on_branch).then(|| "its folder has gone, and its HEAD was on no branch".to_owned())
+    }
+}
+
+impl Workspace {
+    /// What would be lost with the folder, if anything.
+    async fn unsaved(&self, stock: Option<Stock>) -> Result<Option<String>, Failure> {
+        if let Some(operation) = self.checkout.operation_in_progress() {
+            return Ok(Some(format!("a {operation} is half done")));
+        }
+        let loose = uncommitted(&self.agents_changes().await?);
+        if !loose.is_empty() {
+            return Ok(Some(format!("it has uncommitted files: {}", text::some_of(&loose))));
+        }
+        let stray = ["rev-list", "--max-count=1", "HEAD", "--not", "--branches", "--tags"];
+        if !self.git.run(&[&stray[..], &["--remotes", "--"]].concat()).await?.is_empty() {
+            return Ok(Some("it has commits that no branch holds".to_owned()));
+        }
+        if self.checkout.git_dir.join("modules").exists() {
+            return Ok(Some("it has submodules, whose commits may be nowhere else".to_owned()));
+        }
+        let unwatched = self.unwatched_files().await?;
+        if !unwatched.is_empty() {
+            return Ok(Some(format!("git is told to overlook {}", text::some_of(&unwatched))));
+        }
+        let Some(stock) = stock else { return Ok(None) };
+        let files = self.ignored_with_times().await?;
+        let newer = files.iter().filter(|(_, changed)| *changed > stock.newest);
+        let newer: Vec<_> = newer.map(|(name, _)| name).collect();
+        Ok((!newer.is_empty() || files.len() > stock.files).then(|| {
+            let files = text::some_of(&newer);
+            format!("ignored files were written after it was set up: {files}; --ignored drops them")
+        }))
+    }
+
+    /// The files that are there, and whose edits `git status` would not show.
+    async fn unwatched_files(&self) -> Result<Vec<String>, Failure> {
+        let files = self.git.run(&["ls-files", "-v", "-z"]).await?;
+        let tagged = files.split('\0').filter_map(|line| line.split_once(' '));
+        let unwatched = tagged.filter(|(tag, name)| *tag != "H" && self.root().join(name).exists());
+        Ok(unwatched.map(|(_, name)| name.to_owned()).collect())
+    }
+
+    pub(super) async fn ignored_stock(&self) -> Result<Stock, Failure> {
+        let files = self.ignored_with_times().await?;
+        let newest = files.iter().map(|(_, changed)| *changed).max().unwrap_or_default();
+        Ok(Stock { files: files.len(), newest })
+    }
+
+    async fn ignored_with_times(&self) -> Result<Vec<(String, (i64, i64))>, Failure> {
+        let with_time = |file: std::path::PathBuf| {
+            let entry = fs::symlink_metadata(self.root().join(&file)).ok()?;
+            Some((file.display().to_string(), (entry.ctime(), entry.ctime_nsec())))
+        };
+        Ok(self.ignored_among(&[]).await?.into_iter().filter_map(with_time).collect())
+    }
+}
