@@ -29,6 +29,12 @@ pub struct Card {
     pub parent_task_id: Option<String>,
     #[serde(deserialize_with = "or_default")]
     pub children: Vec<CardSummary>,
+    /// False if each child is an ordinary task into the base, and this card only groups them.
+    #[serde(deserialize_with = "or_default")]
+    pub feature_branch: Option<bool>,
+    /// The children that the pack has left out.
+    #[serde(deserialize_with = "or_default")]
+    pub skipped: Vec<Skipped>,
     /// Ids of the cards that must land before this one.
     #[serde(deserialize_with = "or_default")]
     pub after: Vec<String>,
@@ -66,6 +72,21 @@ pub struct CardSummary {
     pub slug: String,
     pub title: String,
     pub status: Option<CardStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub card: String,
+    pub slug: String,
+    pub title: String,
+    /// It goes on from the child's name.
+    pub reason: String,
+}
+
+impl std::fmt::Display for Skipped {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({}) {}", self.title, self.slug, self.reason)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ pub mod mode;
 pub mod opening;
 pub mod outcome;
 pub mod output;
+pub mod pack;
 pub mod rights;
 pub mod text;
 pub mod turn;
