@@ -144,6 +144,10 @@ fn sync(tx: &Tx, session: &mut Session, batch: Sync) -> Result<Synced, Refusal> 
     for push in &batch.handled {
         took_message |= tx.mark_handled(&session.id, push)?;
     }
+    if !batch.handled.is_empty() {
+        // Mail that has not been taken holds a slot.
+        tx.stir_launcher();
+    }
     if batch.events.is_empty() && !batch.handled.is_empty() {
         // Whoever follows the card is waiting to see that nothing is left to take.
         tx.announce(&session.card, session.role.as_str(), &Event::Changed)?;

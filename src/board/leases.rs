@@ -105,17 +105,17 @@ pub(super) fn running(tx: &Tx, card: &Card) -> Result<Session, Refusal> {
         .ok_or_else(|| Refusal::conflict(format!("{} has no pod; start it first", card.slug)))
 }
 
-/// Asks a pod to save and end. One that is still in the queue has nothing to save.
+/// Asks a pod to save and end. One that has not started has nothing to save.
 pub(super) fn stop(tx: &Tx, lease: &Session) -> Result<(), Refusal> {
-    match lease.status {
-        Status::Queued => release(tx, lease, None),
-        _ => tx.push(&lease.card, Some(&lease.id), &Push::Stop {}),
+    match lease.awaits_pod() {
+        true => release(tx, lease, None),
+        false => tx.push(&lease.card, Some(&lease.id), &Push::Stop {}),
     }
 }
 
 /// Claims the card for a pod of the launcher's, which waits in the queue for a slot.
 pub(super) fn enqueue(tx: &Tx, card: &str) -> Result<Session, Refusal> {
-    let place = format!("in a pod on {}", process::host_name());
+    let place = "in a pod".to_owned();
     let (_, session) = claim(tx, Claim { card: card.to_owned(), place, ..Claim::default() }, None)?;
     give_pod(tx, session)
 }
@@ -168,10 +168,8 @@ pub(super) fn reopen(tx: &Tx, card: &str) -> Result<(), Refusal> {
 
 /// Ends the leases whose runner has died, and those not heard from since `cutoff`.
 pub(super) fn sweep(tx: &Tx, cutoff: Option<Timestamp>) -> Result<(), Refusal> {
-    for lease in tx
-        .live_sessions()?
-        .into_iter()
-        .filter(|session| session.is_main() && session.status != Status::Queued)
+    for lease in
+        tx.live_sessions()?.into_iter().filter(|session| session.is_main() && !session.awaits_pod())
     {
         let fate = match lease.terms.holder.as_ref().and_then(process::is_alive) {
             Some(false) => "has died",

@@ -31,7 +31,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use crate::process;
 use crate::protocol::{Refusal, Secret, Timestamp};
 use crate::rules::mask::Secrets;
-pub use launcher::Launcher;
+pub use launcher::{Cluster, ClusterSettings, Local};
 use store::{Store, Tx};
 use tokens::Signer;
 pub use watcher::{ForgeAddress, Rules, Watcher};
@@ -70,6 +70,8 @@ struct Inner {
     /// Cards for the watcher to look at, and its bell.
     to_tend: Mutex<BTreeSet<String>>,
     tend: Notify,
+    /// The same for the launcher.
+    to_launch: Mutex<BTreeSet<String>>,
     launch: Notify,
     /// How many calls have had each method and result.
     calls: Mutex<BTreeMap<(&'static str, u16), u64>>,
@@ -108,6 +110,7 @@ impl Board {
             changed: watch::Sender::new(()),
             to_tend: Mutex::default(),
             tend: Notify::new(),
+            to_launch: Mutex::default(),
             launch: Notify::new(),
             calls: Mutex::default(),
             diffs: OnceLock::new(),
@@ -121,6 +124,11 @@ impl Board {
 
     pub fn project_token(&self) -> &Secret {
         &self.0.project_token
+    }
+
+    /// Where this board listens. Empty until it does.
+    fn url(&self) -> &str {
+        self.0.url.get().map_or("", String::as_str)
     }
 
     fn admits_person(&self, token: &str) -> bool {
@@ -177,7 +185,8 @@ impl Board {
             lock(&self.0.to_tend).extend(aftermath.to_tend);
             self.0.tend.notify_one();
         }
-        if aftermath.stirs_launcher {
+        if aftermath.stirs_launcher && self.0.settings.launches {
+            lock(&self.0.to_launch).extend(aftermath.changed.iter().cloned());
             self.0.launch.notify_one();
         }
         if !aftermath.changed.is_empty() {

@@ -50,6 +50,7 @@ pub(super) fn sessions(tx: &Tx, sessions: Vec<Session>) -> Result<Vec<SessionVie
 }
 
 pub(super) fn session(tx: &Tx, session: Session) -> Result<SessionView, Refusal> {
+    let pending = session.pending().map(str::to_owned);
     let Session { id, role, live, status, cost_usd, tokens, services, ports, .. } = session;
     let ports = if live { ports } else { Vec::new() };
     Ok(SessionView {
@@ -62,5 +63,6 @@ pub(super) fn session(tx: &Tx, session: Session) -> Result<SessionView, Refusal>
         tokens,
         services,
         ports,
+        pending,
     })
 }

@@ -197,12 +197,16 @@ pub struct Serve {
     pub max_pods: std::num::NonZeroUsize,
     #[command(flatten)]
     pub agent: Agent,
+    #[command(flatten)]
+    pub kubernetes: super::serve::Kubernetes,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Launcher {
     /// The board does, as processes on this machine
     Local,
+    /// The board does, as a Kubernetes Job for each card
+    Kubernetes,
     /// You do, from what `card start` prints
     None,
 }

@@ -1,27 +1,55 @@
 //! `serve`: the board on its own, for pods and people elsewhere.
 
+use std::convert::Infallible;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
 
+use super::args::Launcher;
 use super::forge::Access;
 use super::settings::Settings;
 use super::{Error, args, log, print};
-use crate::board::{self, Board, Launcher};
+use crate::board::{self, Board, Cluster, ClusterSettings, Local};
+use crate::connection::Endpoint;
 use crate::process::{self, Context, StopSignals};
 use crate::protocol::{Failure, Place, Secret, vars};
 use crate::rules::text;
 use crate::workspace::{self, Checkout, Sandbox, Site, Survey};
 use crate::{disk, git::Head};
 
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "With --launcher kubernetes")]
+pub struct Kubernetes {
+    /// Where Jobs are made [default: the kubeconfig's, or the board's own]
+    #[arg(long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// The pods' image [default: the template's, else conveyor-agent:VERSION]
+    #[arg(long, value_name = "IMAGE")]
+    image: Option<String>,
+    /// A pod's `metadata` and `spec` as YAML, laid over the defaults
+    #[arg(long, value_name = "FILE")]
+    pod_template: Option<PathBuf>,
+    /// The board as pods reach it [default: where it listens]
+    #[arg(long, value_name = "URL")]
+    board_url: Option<String>,
+}
+
 pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8, Error> {
     let mut signals = StopSignals::catch()?;
-    let (settings, launches) =
-        (settings.with_flags(&args.agent), args.launcher == args::Launcher::Local);
+    let settings = settings.with_flags(&args.agent);
     let secrets = log::start(&settings, &[]);
-    if launches {
-        check_pods_can_run(&settings).await?;
+    match args.launcher {
+        Launcher::Kubernetes => drop(settings.harness()?),
+        _ if args.kubernetes != Kubernetes::default() => {
+            return Err("--namespace, --image, --pod-template and --board-url need \
+                        --launcher kubernetes"
+                .into());
+        }
+        Launcher::Local => check_pods_can_run(&settings).await?,
+        Launcher::None => {}
     }
+    process::allow_many_files();
     let scratch = settings.scratch()?;
     let here = settings.site(Place::Pod, scratch.path());
     let repo_url = match args.repo {
@@ -43,13 +71,17 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
     let board = Board::open(board::Settings {
         state_dir: settings.state_dir.clone(),
         project: workspace::project_key(&repo_url),
-        repo_url: Some(repo_url),
+        repo_url: Some(repo_url.clone()),
         project_token: settings.project_token.clone(),
         git_token: access.token.clone().or_else(given),
         secrets: settings.secrets(),
         durable: true,
-        launches,
+        launches: args.launcher != Launcher::None,
     })?;
+    let cluster = match args.launcher {
+        Launcher::Kubernetes => Some(args.kubernetes.connect(&board, &settings, &repo_url).await?),
+        Launcher::Local | Launcher::None => None,
+    };
     let watcher = access.watcher(&board, &survey, &settings, &site).await?;
     let url = board.listen_again(args.listen).await?;
     secrets.borrow_mut().add(board.project_token().expose());
@@ -64,25 +96,48 @@ pub async fn run(args: args::Serve, settings: Settings, json: bool) -> Result<u8
             made.map(|token| format!("#token={token}")).unwrap_or_default()
         ));
     }
-    let launcher = Launcher {
-        board: board.clone(),
-        mirror: &checkout,
-        program: std::env::current_exe()?,
-        env: settings.env.clone(),
-        slots: args.max_pods.get(),
+    let (program, slots) = (std::env::current_exe()?, args.max_pods.get());
+    let local = Local::new(board.clone(), &checkout, program, settings.env.clone());
+    let launch = async {
+        match (&cluster, args.launcher) {
+            (Some(cluster), _) => cluster.launch(slots).await,
+            (None, Launcher::Local) => local.launch(slots).await,
+            (None, _) => std::future::pending::<Infallible>().await,
+        }
     };
     tokio::select! {
-        never = launcher.run(), if launches => match never {},
+        never = launch => match never {},
         () = board.janitor(settings.janitor_timeout) => {}
         never = board.show_diffs_from(&checkout, &survey.default) => match never {},
         never = watcher.run(true) => match never {},
         _ = signals.next() => {}
     }
-    // Pods outlive the board. Without any, all that is left is its own git.
-    if !launches {
+    // Local pods outlive the board. Without any, all that is left is its own git.
+    if args.launcher != Launcher::Local {
         process::stop_descendants(Duration::from_secs(2)).await;
     }
     Ok(0)
+}
+
+impl Kubernetes {
+    async fn connect(self, board: &Board, own: &Settings, repo: &str) -> Result<Cluster, Error> {
+        let Self { namespace, image, pod_template: template, board_url } = self;
+        match &board_url {
+            Some(url) => drop(
+                Endpoint::new(url, &own.env)
+                    .map_err(|fix| format!("--board-url is {url:?}: {fix}"))?,
+            ),
+            None => tracing::warn!("with no --board-url, pods must reach the address of --listen"),
+        }
+        if repo.starts_with('/') {
+            tracing::warn!(
+                "pods can clone {repo} only if their template mounts it; give --repo URL"
+            );
+        }
+        let env = own.env.clone();
+        let settings = ClusterSettings { namespace, image, template, board_url, env };
+        Ok(Cluster::connect(board.clone(), settings).await?)
+    }
 }
 
 async fn look_at(site: &Site) -> Result<(Checkout, Survey), Failure> {

@@ -25,6 +25,16 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Raises the limit on open files as far as it goes. The usual 1,024 is a board's limit on sessions.
+pub fn allow_many_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    // Children inherit it, and some programs take time or memory in step with it.
+    const ENOUGH: u64 = 65_536;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|now| now.max(maximum.unwrap_or(ENOUGH).min(ENOUGH)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
+
 /// Milliseconds since the Unix epoch.
 pub fn now() -> crate::protocol::Timestamp {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)

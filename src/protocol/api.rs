@@ -222,6 +222,8 @@ pub struct SessionView {
     pub tokens: Option<Tokens>,
     pub services: Vec<Service>,
     pub ports: Vec<Port>,
+    /// Why its pod has not started.
+    pub pending: Option<String>,
 }
 
 impl SessionView {

@@ -54,7 +54,9 @@ pub fn doing(card: &Card, sessions: &[SessionView]) -> Option<String> {
         _ => None,
     };
     live().next()?;
-    busy.or_else(watching).or(Some("at rest".to_owned()))
+    let pending = live().find_map(|session| session.pending.as_ref());
+    let pending = pending.map(|why| text::one_line(&format!("pending: {why}"), 80));
+    pending.or(busy).or_else(watching).or(Some("at rest".to_owned()))
 }
 
 /// A pod whose work is handed over, or has failed, runs no agent and so makes room for another.

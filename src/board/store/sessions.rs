@@ -1,5 +1,7 @@
 //! Sessions, and what is remembered so that their retries have one effect.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -40,8 +42,10 @@ pub struct Session {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pod {
-    /// None until it has had a slot.
+    /// A local pod's, once it has had a slot.
     pub process: Option<ProcessId>,
+    /// Why Kubernetes has not started it.
+    pub pending: Option<String>,
 }
 
 /// What the claim fixed, for the lease and all its children.
@@ -65,6 +69,15 @@ impl Terms {
 impl Session {
     pub fn is_main(&self) -> bool {
         self.id == self.lease
+    }
+
+    pub fn pending(&self) -> Option<&str> {
+        self.pod.as_ref()?.pending.as_deref().filter(|_| self.live)
+    }
+
+    /// Whether its pod has yet to start, and so can neither speak nor listen.
+    pub fn awaits_pod(&self) -> bool {
+        self.status == Status::Queued || self.pending().is_some()
     }
 
     /// Sessions in one lane go on with one conversation. A reviewer always starts its own.
@@ -108,6 +121,18 @@ impl Tx<'_> {
         let query = "SELECT sessions.doc AS doc FROM sessions JOIN cards ON cards.id = card
                      WHERE live AND project = ?1 ORDER BY sessions.number";
         self.all(query, [self.project], doc)
+    }
+
+    /// Those of some cards, or with None of all. Oldest first.
+    pub fn live_sessions_of(
+        &self,
+        cards: Option<&BTreeSet<String>>,
+    ) -> Result<Vec<Session>, Refusal> {
+        let Some(cards) = cards else { return self.live_sessions() };
+        let query =
+            "SELECT doc FROM json_each(?1) AS wanted CROSS JOIN sessions ON card = wanted.value
+                     WHERE live ORDER BY number";
+        self.all(query, [to_doc(cards)], doc)
     }
 
     /// Changes every session of a card, which may include one that the caller holds a copy of.
