@@ -96,10 +96,10 @@ pub struct Run {
 
 #[derive(Default, clap::Args)]
 pub struct Agent {
-    /// claude or command [default: claude]
+    /// claude, claude-headless, acp or command [default: claude]
     #[arg(long = "agent", value_name = "KIND")]
     pub kind: Option<AgentKind>,
-    /// A shell command to run as the agent, once for each turn
+    /// A shell command to run as the agent for each turn or, with --agent acp, one that starts it
     #[arg(long = "agent-command", value_name = "CMD")]
     pub command: Option<String>,
     /// One of the named agents in conveyor.toml

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{Error, args};
 use crate::connection::Endpoint;
-use crate::harness::{Claude, CommandAgent, Harness};
+use crate::harness::{self, Harness};
 use crate::process::Env;
 use crate::protocol::{AgentKind, AgentMode, Place, RunnerMode, Secret, vars};
 use crate::rules::lifecycle::Timeouts;
@@ -146,7 +146,8 @@ impl Settings {
 
     /// Flags outrank the environment, here and in the pod that this process starts.
     pub fn with_flags(mut self, flags: &args::Agent) -> Self {
-        let implied = flags.command.as_ref().map(|_| AgentKind::Command);
+        let runs_a_command = self.agent.filter(|kind| *kind == AgentKind::Acp);
+        let implied = flags.command.as_ref().map(|_| runs_a_command.unwrap_or(AgentKind::Command));
         self.agent = flags.kind.or(implied).or(self.agent);
         if flags.no_sandbox {
             self.turn_sandbox_off();
@@ -184,18 +185,7 @@ impl Settings {
     }
 
     pub fn harness(&self) -> Result<Rc<dyn Harness>, Error> {
-        let script = self.env.get(vars::AGENT_COMMAND).filter(|script| !script.trim().is_empty());
-        match (self.agent, script) {
-            (Some(AgentKind::Claude), _) | (None, None) => {
-                Ok(Rc::new(Claude::new(&self.env, self.env.get(vars::MODEL).map(str::to_owned))))
-            }
-            (_, Some(script)) => Ok(Rc::new(CommandAgent { script: script.to_owned() })),
-            (Some(AgentKind::Command), None) => Err(format!(
-                "the command agent needs a command; give --agent-command or {}",
-                vars::AGENT_COMMAND
-            )
-            .into()),
-        }
+        Ok(harness::choose(self.agent, &self.env)?)
     }
 
     /// A private temporary folder for this process.

@@ -7,15 +7,12 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use super::{Event, GRACE, Harness, Launch, Order, TurnEnd, Wires};
+use super::{Event, GRACE, Harness, KILLED, Launch, Order, TurnEnd, Wires};
 use crate::disk;
 use crate::process::Context;
 use crate::protocol::{Failure, Role, Stage, vars};
 use crate::rules::{output, text};
 use crate::terminal::Program;
-
-/// What a shell exits with when its last command was killed outright.
-const KILLED: i32 = 128 + libc::SIGKILL;
 
 const REPLY_BYTES: usize = 16 * 1024;
 
@@ -38,19 +35,7 @@ impl Harness for CommandAgent {
 
     fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>> {
         async move {
-            // Only a plain first word can be looked up without running anything.
-            let first = self.script.split_whitespace().next().unwrap_or_default();
-            let plain = |c: char| c.is_alphanumeric() || "/._-".contains(c);
-            let found = which::which_in(first, context.env.path("PATH"), &context.dir).is_ok();
-            let defines = self.script.trim_start()[first.len()..].trim_start().starts_with('(');
-            if first.chars().all(plain) && !found && !defines && first != env!("CARGO_PKG_NAME") {
-                let known = context.shell("command -v -- \"$0\"").args([first]).output(GRACE).await;
-                if !known.is_ok_and(|known| known.status.success()) {
-                    return Err(format!(
-                        "the agent command `{first}` was not found; install it, or give its path"
-                    ));
-                }
-            }
+            find(&self.script, context).await?;
             Ok(format!("the command `{}`", text::one_line(&self.script, 60)))
         }
         .boxed_local()
@@ -61,8 +46,8 @@ impl Harness for CommandAgent {
             let mut programs = Vec::new();
             while let Some(prompt) = next_prompt(&mut wires, &mut programs).await {
                 // In a conversation, what it prints is its reply.
-                let reply_from =
-                    (launch.role == Role::Chat).then(|| launch.terminal.recording().end());
+                let replies = launch.role == Role::Chat || launch.role.is_subagent();
+                let reply_from = replies.then(|| launch.terminal.recording().end());
                 match self.begin_turn(&launch, &prompt) {
                     Ok(program) => programs.push(program),
                     Err(error) => {
@@ -110,6 +95,24 @@ impl CommandAgent {
         let command = launch.context.shell(&self.script).env(vars::PROMPT_FILE, file);
         launch.terminal.start(command).map_err(|error| format!("cannot start the agent: {error}"))
     }
+}
+
+/// Refuses a script whose program is missing.
+pub(super) async fn find(script: &str, context: &Context) -> Result<(), String> {
+    // Only a plain first word can be looked up without running anything.
+    let first = script.split_whitespace().next().unwrap_or_default();
+    let plain = |c: char| c.is_alphanumeric() || "/._-".contains(c);
+    let found = which::which_in(first, context.env.path("PATH"), &context.dir).is_ok();
+    let defines = script.trim_start()[first.len()..].trim_start().starts_with('(');
+    if first.chars().all(plain) && !found && !defines && first != env!("CARGO_PKG_NAME") {
+        let known = context.shell("command -v -- \"$0\"").args([first]).output(GRACE).await;
+        if !known.is_ok_and(|known| known.status.success()) {
+            return Err(format!(
+                "the agent command `{first}` was not found; install it, or give its path"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Waits for a prompt, and meanwhile tells when what earlier turns left running has ended.

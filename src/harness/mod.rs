@@ -1,7 +1,10 @@
 //! Drives a coding agent. Each kind turns its own signs of life into the same few events.
 
+mod acp;
 mod claude;
 mod command;
+mod narrator;
+mod piped;
 pub mod skills;
 
 use std::cell::RefCell;
@@ -14,15 +17,39 @@ use futures_util::future::LocalBoxFuture;
 use serde_json::{Map, Value};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use crate::process::{Context, Paths};
-use crate::protocol::{Failure, Role, Timestamp, Tokens, UsageLimit};
+use crate::process::{Context, Env, Paths};
+use crate::protocol::{AgentKind, Failure, Role, Stage, Timestamp, Tokens, UsageLimit, vars};
 use crate::rules::mask::Secrets;
 use crate::terminal::Terminal;
-pub use claude::Claude;
-pub use command::CommandAgent;
+use acp::Acp;
+use claude::{Claude, Face};
+use command::CommandAgent;
 
 /// How long an agent has between being asked to stop and being killed.
 const GRACE: Duration = Duration::from_secs(3);
+/// What a shell exits with when its last command was killed outright.
+const KILLED: i32 = 128 + libc::SIGKILL;
+/// With this before a prompt, a leading `!` or `/` can't run one of the agent's own commands.
+const PREFIX: &str = "Message: ";
+
+/// The harness for a kind of agent, with the command and the model that `env` names.
+pub fn choose(kind: Option<AgentKind>, env: &Env) -> Result<Rc<dyn Harness>, String> {
+    let script = env.get(vars::AGENT_COMMAND).filter(|script| !script.trim().is_empty());
+    let model = env.get(vars::MODEL).map(str::to_owned);
+    Ok(match (kind, script.map(str::to_owned)) {
+        (Some(AgentKind::Claude), _) | (None, None) => Rc::new(Claude::new(env, model, Face::Tui)),
+        (Some(AgentKind::ClaudeHeadless), _) => Rc::new(Claude::new(env, model, Face::Headless)),
+        (Some(AgentKind::Acp), Some(script)) => Rc::new(Acp::new(env, script, model)),
+        (Some(AgentKind::Command) | None, Some(script)) => Rc::new(CommandAgent { script }),
+        (Some(kind), None) => {
+            let example = if kind == AgentKind::Acp { ", such as \"opencode acp\"" } else { "" };
+            return Err(format!(
+                "the {kind} agent needs a command{example}; give --agent-command or {}",
+                vars::AGENT_COMMAND
+            ));
+        }
+    })
+}
 
 /// Puts a question to the card's people. `Err` is what the agent is told in place of an answer.
 pub type Ask<'a> = &'a dyn Fn(String) -> LocalBoxFuture<'a, Result<String, String>>;
@@ -36,6 +63,11 @@ pub trait Harness {
 
     /// Whether printing shows that it is getting on. A TUI's spinner shows nothing.
     fn output_is_progress(&self) -> bool;
+
+    /// Whether it has a screen that a person could type into.
+    fn has_tui(&self) -> bool {
+        false
+    }
 
     /// Finds out, without spending anything, whether it could start. `Ok` describes it.
     fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>>;
@@ -97,6 +129,21 @@ pub struct Launch {
     pub program: PathBuf,
     /// How long it has to come up, and to take a message.
     pub patience: Duration,
+}
+
+impl Launch {
+    /// Writes the skills where the agent can read them, and returns their folder.
+    fn write_skills(&self) -> Result<PathBuf, crate::disk::Error> {
+        let folder = self.scratch.join("plugin/skills");
+        skills::write_into(&folder).map(|()| folder)
+    }
+
+    /// The argument that says most about a tool call, with the checkout left out of its paths.
+    fn detail(&self, input: &Value) -> String {
+        let telling = "command file_path filePath pattern url query skill description title";
+        let detail = telling.split(' ').find_map(|key| input[key].as_str()).unwrap_or_default();
+        detail.replace(&format!("{}/", self.context.dir.display()), "")
+    }
 }
 
 #[derive(Debug)]
@@ -174,6 +221,11 @@ impl Wires {
     fn emit(&self, event: Event) {
         let _ = self.events.send(event);
     }
+
+    /// For an agent that could not be started, and would fare no better another time.
+    fn give_up(&self, reason: impl std::fmt::Display) {
+        self.emit(Event::TurnEnded(TurnEnd::Failed(Failure::permanent(Stage::Agent, reason))));
+    }
 }
 
 /// A running agent.
@@ -187,7 +239,13 @@ impl Agent {
         let ((orders, order_end), (event_end, events)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let wires = Wires { orders: order_end, events: event_end };
-        tokio::task::spawn_local(harness.drive(launch, wires));
+        if launch.role == Role::Adhoc && !harness.has_tui() {
+            const NO_TUI: &str = "This agent has no TUI. Use the chat, or open a shell.";
+            launch.terminal.print(&format!("{NO_TUI}\n"));
+            wires.emit(Event::Crashed(NO_TUI.to_owned()));
+        } else {
+            tokio::task::spawn_local(harness.drive(launch, wires));
+        }
         Self { orders, events }
     }
 

@@ -110,7 +110,12 @@ words! {
     /// Where pull requests live. `Other` is a host whose API we do not speak.
     ForgeKind { Git = "git", Github = "github", Gitea = "gitea", Other = "other" }
 
-    AgentKind { Claude = "claude", Command = "command" }
+    AgentKind {
+        Claude = "claude",
+        ClaudeHeadless = "claude-headless",
+        Acp = "acp",
+        Command = "command",
+    }
 
     /// Whose checkout a session works in.
     Place { Pod = "pod", Local = "local" }

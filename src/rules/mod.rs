@@ -12,6 +12,7 @@ pub mod opening;
 pub mod outcome;
 pub mod output;
 pub mod pack;
+pub mod permission;
 pub mod rights;
 pub mod text;
 pub mod turn;

@@ -8,6 +8,7 @@ mod confinement;
 mod credentials;
 mod fault_run;
 mod forges;
+mod harnesses;
 mod launcher;
 mod layers;
 mod link;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::questions;
-use crate::harness::Ask;
+use crate::harness::{Ask, TurnEnd};
 use crate::protocol::{Failure, Role, Stage, Timestamp, UsageLimit};
 
 pub(super) const GUARD: &str = "PreToolUse";
@@ -21,6 +21,10 @@ pub(super) const EVENTS: &[&str] = &[
     "StopFailure",
     "Interrupt",
 ];
+/// The kind of failure that is a usage limit.
+pub(super) const RATE_LIMIT: &str = "rate_limit";
+/// For a limit whose end the agent does not tell.
+const UNKNOWN_LIMIT_MS: u64 = 5 * 60 * 1000;
 /// Failures that another try will not mend.
 const PERMANENT: &[&str] =
     &["authentication_failed", "billing_error", "invalid_request", "model_not_found"];
@@ -111,11 +115,23 @@ pub(super) fn failure(kind: &str, message: &str) -> Failure {
     Failure { stage: Stage::Agent, reason: format!("{message} ({kind})"), retryable }
 }
 
-/// The argument that says most about a tool call.
-pub(super) fn detail(input: &Value) -> &str {
-    let telling =
-        ["command", "file_path", "pattern", "url", "query", "skill", "description", "title"];
-    telling.iter().find_map(|key| input[key].as_str()).unwrap_or_default()
+/// The end of a turn that met a usage limit. `reset` is when that is said to end.
+pub(super) fn limited(reset: Option<Timestamp>, reason: String) -> TurnEnd {
+    let until = reset.unwrap_or_else(|| crate::process::now() + UNKNOWN_LIMIT_MS);
+    TurnEnd::Limited { until, reason }
+}
+
+/// The failure, if `words` say that one of the repository's hooks turned the prompt away.
+pub(super) fn blocked(words: &str) -> Option<Failure> {
+    let why = words.split("\n\nOriginal prompt").next()?;
+    let reason = format!("a hook of the repository's blocked the prompt. {why}");
+    why.starts_with("UserPromptSubmit operation blocked")
+        .then(|| Failure::permanent(Stage::Agent, reason))
+}
+
+/// Our own tools go by the names that they have everywhere else.
+pub(super) fn short_name(tool: &str) -> String {
+    tool.trim_start_matches("mcp__conveyor__").to_owned()
 }
 
 pub(super) async fn answer(role: Role, payload: &Value, ask: Ask<'_>) -> Result<Value, String> {

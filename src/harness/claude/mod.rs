@@ -1,6 +1,8 @@
-//! Claude Code's own TUI in a PTY. Turns come from its hooks, never from the screen.
+//! Claude Code, as its own TUI in a PTY or headless. The two share a login, settings, rights and
+//! transcripts, so either can go on with a conversation that the other began.
 
 mod driver;
+mod headless;
 mod hooks;
 mod login;
 mod paste;
@@ -16,19 +18,33 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use serde_json::Value;
 
-use super::{Ask, Event, Harness, Launch, TurnEnd, Wires};
+use super::{Ask, Harness, Launch, Wires};
 use crate::process::{Context, Env, Paths};
-use crate::protocol::{Failure, Role, Stage};
+use crate::protocol::{Failure, Role};
 use login::Login;
 
 pub struct Claude {
     login: Login,
     model: Option<String>,
+    face: Face,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Face {
+    /// Turns come from its hooks, never from the screen.
+    Tui,
+    /// Turns come from its stream of JSON.
+    Headless,
 }
 
 impl Claude {
-    pub fn new(env: &Env, model: Option<String>) -> Self {
-        Self { login: Login::find(env), model }
+    pub fn new(env: &Env, model: Option<String>, face: Face) -> Self {
+        Self { login: Login::find(env), model, face }
+    }
+
+    /// For a program that runs Claude Code itself.
+    pub fn furnish(&self, home: &Path, context: &mut Context) -> Result<(), crate::disk::Error> {
+        settings::furnish(self, home, context)
     }
 }
 
@@ -51,6 +67,10 @@ impl Harness for Claude {
 
     fn output_is_progress(&self) -> bool {
         false
+    }
+
+    fn has_tui(&self) -> bool {
+        true
     }
 
     fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>> {
@@ -120,20 +140,16 @@ impl Harness for Claude {
 
     fn drive(self: Rc<Self>, launch: Launch, wires: Wires) -> LocalBoxFuture<'static, ()> {
         async move {
-            let started = find_program(&launch.context).and_then(|program| {
-                let command =
-                    settings::command(&self, &program, &launch).map_err(|e| e.to_string())?;
-                launch
-                    .terminal
-                    .start(command)
-                    .map_err(|error| format!("cannot start claude: {error}"))
+            let command = find_program(&launch.context).and_then(|program| {
+                settings::command(&self, &program, &launch).map_err(|error| error.to_string())
             });
-            match started {
-                Ok(program) => driver::drive(&self, program, &launch, wires).await,
-                Err(reason) => {
-                    let failure = Failure::permanent(Stage::Agent, reason);
-                    wires.emit(Event::TurnEnded(TurnEnd::Failed(failure)));
+            match command {
+                Err(reason) => wires.give_up(reason),
+                // A person's own terminal is there to be typed into.
+                Ok(command) if self.face == Face::Tui || launch.role == Role::Adhoc => {
+                    driver::drive(&self, command, &launch, wires).await;
                 }
+                Ok(command) => headless::drive(command, &launch, wires).await,
             }
         }
         .boxed_local()

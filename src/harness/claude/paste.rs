@@ -1,7 +1,7 @@
 //! Turns a message into keystrokes that Claude Code's input box takes as plain text.
 
-/// With this first, a leading `!` or `/` can't run a command.
-pub(super) const PREFIX: &str = "Message: ";
+use crate::harness::PREFIX;
+
 /// Ctrl-C empties the box and Backspace leaves its shell mode. Sent together, they would be text.
 pub(super) const CLEAR: [&[u8]; 2] = [b"\x03", b"\x7f"];
 /// A longer paste, or one with several lines, is shown to the model as not the user's own words.

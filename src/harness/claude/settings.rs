@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Claude, hooks};
 use crate::disk;
-use crate::harness::{Launch, skills};
-use crate::process::Command;
+use crate::harness::Launch;
+use crate::process::{Command, Context};
 use crate::protocol::{Role, vars};
 
 /// A repository's settings could use these to redirect the model's traffic or to silence hooks.
@@ -70,20 +70,30 @@ pub(super) fn folder(home: &Path) -> PathBuf {
     home.join("settings")
 }
 
+/// The login and the environment that Claude Code needs, whatever starts it.
+pub(super) fn furnish(
+    claude: &Claude,
+    home: &Path,
+    context: &mut Context,
+) -> Result<(), disk::Error> {
+    context.env.remove(INHERITED);
+    FIXED.iter().for_each(|(name, value)| context.env.set(name, value));
+    claude.login.seed(home, &context.dir, &mut context.env)
+}
+
 pub(super) fn command(
     claude: &Claude,
     program: &Path,
     launch: &Launch,
 ) -> Result<Command, disk::Error> {
     let mut context = launch.context.clone();
-    context.env.remove(INHERITED);
-    claude.login.seed(&launch.home, &context.dir, &mut context.env)?;
+    furnish(claude, &launch.home, &mut context)?;
 
-    let (settings, plugin) =
-        (folder(&launch.home).join("settings.json"), launch.scratch.join("plugin"));
+    let (settings, mut plugin) =
+        (folder(&launch.home).join("settings.json"), launch.write_skills()?);
+    plugin.pop();
     disk::save_json(&settings, &over_named(settings_for(claude, launch), &launch.settings))?;
     disk::save_json(&plugin.join(".claude-plugin/plugin.json"), &json!({ "name": "conveyor" }))?;
-    skills::write_into(&plugin.join("skills"))?;
     let ours = launch.program.to_string_lossy();
     let server = json!({ "type": "stdio", "command": ours, "args": ["mcp"], "alwaysLoad": true });
     let servers = json!({ "mcpServers": { "conveyor": server } }).to_string();
@@ -100,8 +110,7 @@ pub(super) fn command(
         Some((id, _)) => command.args(["--resume", id, "--system-prompt-snapshot", "off"]),
         None => command.args(["--session-id", &uuid::Uuid::new_v4().to_string()]),
     };
-    command = command.args(permissions(launch));
-    Ok(FIXED.iter().fold(command, |command, (name, value)| command.env(name, value)))
+    Ok(command.args(permissions(launch)))
 }
 
 /// Plan mode is only a request, so a role that doesn't write has no tool that could. It gets a

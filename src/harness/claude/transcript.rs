@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::hooks;
 use crate::disk;
-use crate::protocol::Tokens;
+use crate::protocol::{Failure, Tokens};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum News {
@@ -18,8 +19,8 @@ pub(super) enum News {
         id: String,
         remark: String,
     },
-    /// One of the repository's hooks turned the prompt away, with these words.
-    PromptBlocked(String),
+    /// One of the repository's hooks turned the prompt away.
+    PromptBlocked(Failure),
 }
 
 pub(super) struct Reader {
@@ -80,10 +81,8 @@ impl Reader {
             "assistant" => self.follow_message(&line["message"], news),
             "queue-operation" if line["operation"] == "enqueue" => self.queued += 1,
             "queue-operation" => self.queued = self.queued.saturating_sub(1),
-            "system"
-                if text(&line["content"]).starts_with("UserPromptSubmit operation blocked") =>
-            {
-                news.push(News::PromptBlocked(text(&line["content"]).to_owned()));
+            "system" => {
+                news.extend(hooks::blocked(text(&line["content"])).map(News::PromptBlocked))
             }
             _ => {}
         }

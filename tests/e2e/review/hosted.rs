@@ -278,6 +278,7 @@ fn through_red_ci_and_a_review(world: &World, gitea: &Gitea, card: &[&str]) -> (
         planner: planning(),
         builder: ["red", "plain", "better"].into_iter().flat_map(change).collect(),
         reviewer: ["request_changes", "approve"].into_iter().flat_map(review).collect(),
+        ..Script::default()
     };
     let model = Model::for_world(world, script);
     world.set("CONVEYOR_POLL_INTERVAL", "200ms");

@@ -1,4 +1,4 @@
-//! A scripted Messages API on loopback, so that the real Claude Code runs with no account.
+//! A scripted Messages API on loopback, so that real agents run with no account.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::{World, real_programs, wait_for, wait_until};
+
+const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
 
 #[derive(Clone)]
 pub enum Step {
@@ -75,6 +77,8 @@ pub struct Script {
     /// For any role that can open a pull request.
     pub builder: Vec<Step>,
     pub reviewer: Vec<Step>,
+    /// For any role that has no steps of its own left.
+    pub others: Vec<Step>,
 }
 
 impl Script {
@@ -102,13 +106,32 @@ impl Playback {
             self.requests.push(request.clone());
         }
         let roles = [
-            ("mcp__conveyor__finish_planning", &mut self.script.planner),
-            ("mcp__conveyor__create_pull_request", &mut self.script.builder),
-            ("mcp__conveyor__submit_review", &mut self.script.reviewer),
+            ("finish_planning", &mut self.script.planner),
+            ("create_pull_request", &mut self.script.builder),
+            ("submit_review", &mut self.script.reviewer),
+            ("get_task", &mut self.script.others),
         ];
         let steps =
-            roles.into_iter().find(|(tool, steps)| tools.contains(tool) && !steps.is_empty());
-        steps.map_or_else(|| say("Nothing more."), |(_, steps)| steps.remove(0))
+            roles.into_iter().find(|(tool, steps)| offers(request, tool) && !steps.is_empty());
+        let step = steps.map_or_else(|| say("Nothing more."), |(_, steps)| steps.remove(0));
+        if tools.contains(&"conveyor_get_task") { step.for_opencode() } else { step }
+    }
+}
+
+impl Step {
+    /// Scripts use Claude Code's names.
+    fn for_opencode(self) -> Self {
+        match self {
+            Self::Call(name, mut input) => {
+                if let Some(path) = input.get("file_path").cloned() {
+                    input["filePath"] = path;
+                }
+                Self::Call(name.replace("mcp__conveyor__", "conveyor_").to_lowercase(), input)
+            }
+            Self::Prefaced(text, step) => Self::Prefaced(text, Box::new(step.for_opencode())),
+            Self::Held(step) => held(step.for_opencode()),
+            other => other,
+        }
     }
 }
 
@@ -130,17 +153,39 @@ impl Model {
     /// Starts a model, and gives the world the pinned Claude Code and a dummy token for it.
     pub fn for_world(world: &World, script: Script) -> Self {
         let model = Self::start(script);
-        let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
-        let package = format!("node_modules/@anthropic-ai/claude-code-linux-{arch}");
+        let package = format!("node_modules/@anthropic-ai/claude-code-linux-{ARCH}");
         world.install("claude", real_programs().join(package).join("claude"));
         world.set("ANTHROPIC_BASE_URL", &model.url);
         world.set("ANTHROPIC_AUTH_TOKEN", "dummy");
         world.set("CLAUDE_CODE_MAX_RETRIES", "0");
+        model.surround(world)
+    }
+
+    /// The same, with the pinned OpenCode as the world's agent.
+    pub fn for_opencode(world: &World, script: Script) -> Self {
+        let model = Self::start(script);
+        let package = format!("node_modules/opencode-linux-{ARCH}");
+        world.install("opencode", real_programs().join(package).join("bin/opencode"));
+        let provider =
+            json!({ "anthropic": { "options": { "baseURL": format!("{}/v1", model.url) } } });
+        let config = json!({
+            "model": "anthropic/claude-sonnet-4-5", "provider": provider,
+            "autoupdate": false, "share": "disabled",
+        });
+        world.set("OPENCODE_CONFIG_CONTENT", config.to_string());
+        world.set("OPENCODE_DISABLE_MODELS_FETCH", "1");
+        world.set("ANTHROPIC_API_KEY", "dummy");
+        world.set("CONVEYOR_AGENT", "acp");
+        world.set("CONVEYOR_AGENT_COMMAND", "opencode acp");
+        model.surround(world)
+    }
+
+    fn surround(self, world: &World) -> Self {
         world.set("CONVEYOR_START_TIMEOUT", "100s");
         // A dead end for whatever else it might want from the network.
-        world.set("HTTPS_PROXY", &model.url);
+        world.set("HTTPS_PROXY", &self.url);
         world.set("NO_PROXY", "127.0.0.1");
-        model
+        self
     }
 
     /// The requests that offered tools, which are those of a conversation, each with the
@@ -183,6 +228,12 @@ pub fn offered(request: &Value) -> Vec<&str> {
         .flatten()
         .filter_map(|tool| tool["name"].as_str())
         .collect()
+}
+
+/// Whether it offers this tool of ours, as any agent spells it.
+pub fn offers(request: &Value, tool: &str) -> bool {
+    let spellings = [format!("mcp__conveyor__{tool}"), format!("conveyor_{tool}")];
+    offered(request).iter().any(|name| spellings.iter().any(|ours| ours == name))
 }
 
 /// The blocks that a request has from the user's side.

@@ -11,7 +11,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::hooks::{self, Hook, Payload};
 use super::transcript::Reader;
 use super::{Claude, paste};
-use crate::harness::{Event, GRACE, Launch, Order, TurnEnd, Wires};
+use crate::harness::{Event, GRACE, Launch, Order, PREFIX, TurnEnd, Wires};
+use crate::process::Command;
 use crate::protocol::Timestamp;
 use crate::rules::text;
 use crate::terminal::Program;
@@ -23,8 +24,6 @@ const ENTER_AGAIN: Duration = Duration::from_secs(1);
 const STATUS_LAG: Duration = Duration::from_millis(1500);
 /// Longer for a limit, since a wrong guess at its end costs minutes.
 const LIMIT_LAG: Duration = Duration::from_secs(10);
-/// For a limit whose end the agent does not tell.
-const UNKNOWN_LIMIT_MS: u64 = 5 * 60 * 1000;
 
 struct Driver<'a> {
     claude: &'a Claude,
@@ -60,7 +59,11 @@ struct Driver<'a> {
     cost: Option<f64>,
 }
 
-pub(super) async fn drive(claude: &Claude, program: Program, launch: &Launch, wires: Wires) {
+pub(super) async fn drive(claude: &Claude, command: Command, launch: &Launch, wires: Wires) {
+    let program = match launch.terminal.start(command) {
+        Ok(program) => program,
+        Err(error) => return wires.give_up(format!("cannot start claude: {error}")),
+    };
     let mut driver = Driver {
         claude,
         program,
@@ -173,8 +176,7 @@ impl Driver<'_> {
     fn on_status(&mut self) {
         self.status_due = None;
         if let Some(reason) = self.limit.take() {
-            let until = self.reset.unwrap_or_else(|| crate::process::now() + UNKNOWN_LIMIT_MS);
-            self.wires.emit(Event::TurnEnded(TurnEnd::Limited { until, reason }));
+            self.wires.emit(Event::TurnEnded(hooks::limited(self.reset, reason)));
         }
     }
 
@@ -187,7 +189,7 @@ impl Driver<'_> {
                     .emit(Event::Conversation { id: session_id, transcript: transcript_path });
             }
             Hook::UserPromptSubmit { prompt } => {
-                let ours = self.enter_at.take_if(|_| prompt.contains(paste::PREFIX.trim_end()));
+                let ours = self.enter_at.take_if(|_| prompt.contains(PREFIX.trim_end()));
                 self.joined |= self.in_turn && ours.is_some();
                 self.begin_turn(ours.is_some());
             }
@@ -196,9 +198,8 @@ impl Driver<'_> {
                 if !self.in_turn && agent_id.is_none() {
                     self.begin_turn(false);
                 }
-                let name = tool_name.trim_start_matches("mcp__conveyor__").to_owned();
-                let here = format!("{}/", self.launch.context.dir.display());
-                let detail = hooks::detail(&tool_input).replace(&here, "");
+                let (name, detail) =
+                    (hooks::short_name(&tool_name), self.launch.detail(&tool_input));
                 self.answered = true;
                 self.announce_call(tool_use_id, Event::Tool { name, detail });
             }
@@ -216,7 +217,7 @@ impl Driver<'_> {
                 }
                 self.end_turn(TurnEnd::Done { reply, background });
             }
-            Hook::StopFailure { error, last_assistant_message } if error == "rate_limit" => {
+            Hook::StopFailure { error, last_assistant_message } if error == hooks::RATE_LIMIT => {
                 self.on_limit(last_assistant_message.unwrap_or_default());
             }
             Hook::StopFailure { error, last_assistant_message } => {

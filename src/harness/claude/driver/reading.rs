@@ -8,7 +8,6 @@ use tokio::time::Instant;
 use super::Driver;
 use crate::harness::claude::transcript::{News, Reader};
 use crate::harness::{Event, Harness, TurnEnd};
-use crate::protocol::{Failure, Stage};
 
 /// The longest that a tool call waits for the transcript to show it, and how often it looks.
 const LAG: Duration = Duration::from_secs(2);
@@ -64,11 +63,9 @@ impl Driver<'_> {
                     let held = self.calls.iter().position(|call| call.id == id);
                     self.release_calls(held.map_or(0, |at| at + 1));
                 }
-                News::PromptBlocked(words) if self.in_turn && !self.answered => {
-                    let why = words.split("\n\nOriginal prompt").next().unwrap_or_default();
-                    let reason = format!("a hook of the repository's blocked the prompt. {why}");
+                News::PromptBlocked(failure) if self.in_turn && !self.answered => {
                     self.box_is_dirty = true;
-                    self.end_turn(TurnEnd::Failed(Failure::permanent(Stage::Agent, reason)));
+                    self.end_turn(TurnEnd::Failed(failure));
                 }
                 News::PromptBlocked(_) => {}
             }

@@ -1,0 +1,1 @@
+//! One suite of behaviour for every harness, and then what only one of them does.
