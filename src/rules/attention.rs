@@ -10,8 +10,10 @@ pub fn needs_you(card: &Card, sessions: &[SessionView]) -> Option<String> {
     let resting = outcome::at_rest(sessions);
     let standing = card.pull_request.as_ref().map(|pull| &pull.standing).filter(|_| resting);
     let planned = card.status == Some(CardStatus::Open) && card.has_plan();
-    let is_unattended =
-        card.status == Some(CardStatus::ReviewPr) && !sessions.iter().any(|session| session.live);
+    let in_review =
+        card.pull_request.as_ref().filter(|_| card.status == Some(CardStatus::ReviewPr));
+    let is_only_pushed = in_review.is_some_and(|pull| pull.number.is_none());
+    let is_unattended = in_review.is_some() && !sessions.iter().any(|session| session.live);
     let need = match (&card.question, worker.map(|worker| (worker.role, &worker.status)), standing)
     {
         (Some(question), ..) => format!("Asks: {question}"),
@@ -23,6 +25,9 @@ pub fn needs_you(card: &Card, sessions: &[SessionView]) -> Option<String> {
         (.., Some(Standing::Held { reason })) => format!("Yours to merge: {reason}"),
         (.., Some(Standing::Failed { failure, .. })) => {
             format!("Failed at {}: {failure}", failure.stage)
+        }
+        (.., Some(Standing::Waiting { .. })) if is_only_pushed => {
+            "Pushed: open its pull request on the forge".to_owned()
         }
         (.., Some(Standing::Waiting { .. })) if is_unattended => {
             "Yours to review: no pod is looking after it".to_owned()

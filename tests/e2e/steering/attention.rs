@@ -55,6 +55,18 @@ fn a_pull_request_that_no_pod_looks_after_needs_a_person() {
 }
 
 #[test]
+fn a_branch_on_a_forge_that_we_do_not_speak_needs_a_person_to_open_its_pull_request() {
+    let world = World::new();
+    world.write("../ssh", "#!/bin/sh\nfor last; do :; done\nexec sh -c \"$last\"\n");
+    world.git(&format!("config --global core.sshCommand {}/ssh", world.root.display()));
+    world.git(&format!("remote set-url origin localhost:{}", world.origin.display()));
+
+    assert_eq!(world.build("touch mine").json(3)["outcome"], "pushed");
+
+    assert_has(&world.card("do-the-thing")["needsYou"], "open its pull request");
+}
+
+#[test]
 fn a_reviewer_that_its_pod_cannot_run_gets_a_pod_of_its_own() {
     let world = World::with_config("gates = ['true']");
     let agent = r#"case $CONVEYOR_ROLE in
