@@ -3,6 +3,7 @@
 mod browser;
 mod hostile;
 mod large;
+mod terminals;
 
 use serde_json::json;
 
@@ -48,7 +49,9 @@ fn a_person_takes_a_card_from_a_sentence_to_a_diff() {
     page.tab("Chat");
     page.see(".calls", "Bash");
     page.see(".question", "Short or long flag?");
+    assert_eq!(page.count(".message:has-text('Short or long')"), 0);
     page.say("The long one");
+    page.see(".message.agent", "Short or long flag?");
     model.wait_for_request("The long one");
     page.see(".column.needs", "The plan is ready to build");
     page.tab("Plan");
@@ -78,11 +81,21 @@ fn a_person_takes_a_card_from_a_sentence_to_a_diff() {
     page.see(".reading", "One new file.");
     page.see("aside", "$0.");
 
+    page.tab("Builder");
+    page.see(".console", "has handed its work over");
+    page.see(".xterm-rows", "Built.");
+    page.push("New agent TUI");
+    page.see(".tabs [aria-current]", "Agent TUI");
+    page.see(".xterm-rows", "Claude Code");
+
     page.push("Stop");
     page.see(".actions", "Start");
     page.tab("Planner");
     page.see(".console", "This session has ended");
     page.see(".xterm-rows", "Planned.");
+    let planner = world.card("add-a-verbose-flag")["sessions"][0]["id"].clone();
+    let read = world.finish(&["attach", planner.as_str().unwrap()]).stdout;
+    assert_has(read.rsplit("\x1b[?1049").next().unwrap(), "Planned.");
     page.assert_no_problems();
 }
 
@@ -241,5 +254,55 @@ fn a_service_shows_its_log_and_its_port_has_a_preview_link() {
     let port = page.evaluate("document.querySelector('.log').innerText.match(/serving (\\d+)/)[1]");
     page.tab("Chat");
     page.see(&format!("aside a[href*=':{}']", port.as_str().unwrap()), "Preview");
+    page.assert_no_problems();
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn a_parent_is_fanned_out_and_a_running_card_is_cancelled() {
+    let world = World::new();
+    world.set("CONVEYOR_AGENT_COMMAND", "echo I am the $CONVEYOR_ROLE");
+    let board = Served::with_args(&world, &["--listen", "127.0.0.1:0"]);
+    let table = format!("Parent\n| Row | Count |\n|---|--:|\n| {} | 7 |", "Unbroken".repeat(30));
+    let parent = new_card(&world, &table, "auto");
+    world.json(&["card", "new", "First", "--parent", &parent]);
+    world.json(&["card", "new", "Second", "--parent", &parent, "--after", "first"]);
+    let page = Browser::signed_in(&world, &board, &parent);
+
+    page.see(".tile:has(.parent:text-is('Parent'))", "First");
+    page.command("resize", json!([360, 700]));
+    page.tab("Plan");
+    page.see("td.right", "7");
+    let spills = "[...document.querySelectorAll('.card, .reading')]
+        .some((box) => box.scrollWidth > box.clientWidth)";
+    assert_eq!(page.evaluate(spills), false);
+    page.evaluate(
+        "const send = fetch;
+        window.fetch = (url, options) => url.endsWith('/start')
+            ? (window.started = options.body, new Promise(() => {})) : send(url, options);
+        null",
+    );
+    page.push("Fan out");
+    assert_eq!(page.evaluate("JSON.parse(started)"), json!({ "card": parent, "fanOut": true }));
+    page.command("resize", json!([1360, 800]));
+    page.click("aside a", "Second");
+    page.see("aside dd", "First");
+
+    let card = new_card(&world, "Alone", "chat");
+    page.click(".tile", "Alone");
+    page.see(".heading", "Alone");
+    page.reload();
+    page.push("Start");
+    assert_eq!(page.count("button:text-is('Fan out')"), 0);
+    page.click(".tabs .session", "");
+    page.see(".xterm-rows", "I am the");
+    page.push("Cancel card");
+    page.push("Keep it open");
+    page.miss("dialog");
+    assert_ne!(world.card(&card)["status"], "Cancelled");
+    page.push("Cancel card");
+    page.push("Cancel the card");
+    page.see(".column.done", "Cancelled");
+    page.see(".console", "This session has ended");
     page.assert_no_problems();
 }

@@ -37,6 +37,9 @@ export async function ask(name, body, signal) {
   ).json();
 }
 
+/** @param {string} path @param {AbortSignal} signal */
+export const fileText = async (path, signal) => (await send(path, { signal })).text();
+
 /** A file's bytes under a type of our choosing, since a blob's address has the board's origin.
  * @param {string} path @param {string} type */
 export async function fileAddress(path, type) {

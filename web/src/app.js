@@ -16,6 +16,8 @@ export function mountApp(signal) {
   let open;
   const add = () => newCard(launches);
   const columns = new Columns(add);
+  /** @type {BoardFacts} */
+  const board = { launches: () => launches, titleOf: (id) => columns.titleOf(id) };
   const name = h("span", { class: "project" });
   const offline = h("div", { class: "offline", role: "status" });
   const filter = h("input", {
@@ -53,7 +55,7 @@ export function mountApp(signal) {
     columns.select(card);
     if (!card) return left && columns.focus(left);
     const closed = new AbortController();
-    const view = cardView(card, () => launches, AbortSignal.any([signal, closed.signal]));
+    const view = cardView(card, board, AbortSignal.any([signal, closed.signal]));
     open = { ...view, name: card, closed };
     main.append(open.node);
     open.node.focus();

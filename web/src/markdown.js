@@ -65,23 +65,23 @@ function one(token, depth) {
       const items = token.items.map((item) => h("li", {}, inside(item)));
       return token.ordered ? h("ol", { start: String(token.start) }, items) : h("ul", {}, items);
     }
-    case "table":
-      return h(
-        "table",
-        {},
+    case "table": {
+      /** @param {"th" | "td"} tag @param {import("marked").Tokens.TableCell[]} cells */
+      const row = (tag, cells) =>
         h(
           "tr",
           {},
-          token.header.map((cell) => h("th", {}, inside(cell))),
-        ),
-        token.rows.map((row) =>
-          h(
-            "tr",
-            {},
-            row.map((cell) => h("td", {}, inside(cell))),
+          cells.map((cell) =>
+            h(
+              tag,
+              { class: `${cell.align ?? ""}${cell.text.length > 32 ? " long" : ""}` },
+              inside(cell),
+            ),
           ),
-        ),
-      );
+        );
+      const rows = [row("th", token.header), token.rows.map((cells) => row("td", cells))];
+      return h("div", { class: "table", tabindex: "0" }, h("table", {}, rows));
+    }
     case "escape":
       return token.text;
     case "text":

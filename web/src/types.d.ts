@@ -17,6 +17,7 @@ interface Tile extends Summary {
   version: number;
   needsYou: string | null;
   doing: string | null;
+  parentTaskId: string | null;
   labels: string[];
   pullNumber: number | null;
   costUsd: number | null;
@@ -90,6 +91,7 @@ interface Card extends Summary {
   baseBranch: string | null;
   parentTaskId: string | null;
   children: Summary[];
+  after: string[];
   storyPoints: number | null;
   risk: string | null;
   tags: string[];
@@ -136,4 +138,10 @@ interface Replies {
 interface Panel {
   node: HTMLElement;
   update(card: Card): void;
+}
+
+/** What an open card needs to know of the board around it. */
+interface BoardFacts {
+  launches(): boolean;
+  titleOf(id: string): string | undefined;
 }

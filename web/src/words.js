@@ -11,6 +11,7 @@ const NAMES = {
   review: "Reviewer",
   adhoc: "Agent",
   chat: "Agent",
+  qa: "QA",
 };
 
 /** Each agent mode, with its name and what it does. */
@@ -24,7 +25,8 @@ export const MODES = [
 /** A status, a role or an author. @param {string | null} word */
 export function nameOf(word) {
   if (!word) return "";
-  return Object.hasOwn(NAMES, word) ? NAMES[word] : word.charAt(0).toUpperCase() + word.slice(1);
+  if (Object.hasOwn(NAMES, word)) return NAMES[word];
+  return word.charAt(0).toUpperCase() + word.slice(1).replaceAll("_", " ");
 }
 
 /** @param {string | null} status */

@@ -75,6 +75,11 @@ export class Columns {
       ?.focus();
   }
 
+  /** @param {string} id */
+  titleOf(id) {
+    return this.#cards?.get(id)?.tile.title;
+  }
+
   needingYou() {
     return [...(this.#cards?.values() ?? [])].filter(({ tile }) => tile.needsYou).length;
   }
@@ -108,7 +113,9 @@ export class Columns {
   #column({ id, title, blank }, cards) {
     const lastPage = Math.max(0, Math.ceil(cards.length / PAGE) - 1) * PAGE;
     const from = Math.min(this.#from.get(id) ?? 0, lastPage);
-    const tiles = cards.slice(from, from + PAGE).map(({ tile }) => tileView(tile, this.#selected));
+    const tiles = cards
+      .slice(from, from + PAGE)
+      .map(({ tile }) => tileView(tile, this.#selected, this.titleOf(tile.parentTaskId ?? "")));
     return h(
       "section",
       {
@@ -145,11 +152,15 @@ export class Columns {
   }
 }
 
+/** A tile is a link, so of Markdown it shows only code. @param {string} text */
+const withCode = (text) =>
+  text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", {}, part) : part));
+
 /** @param {Element} parent */
 const tilesIn = (parent) => [...parent.querySelectorAll("a")];
 
-/** @param {Tile} tile @param {string} selected */
-function tileView(tile, selected) {
+/** @param {Tile} tile @param {string} selected @param {string} [parent] Its title. */
+function tileView(tile, selected, parent) {
   const isBusy = tile.doing && !/^(at rest|queued|waiting)/.test(tile.doing);
   // These columns hold several statuses.
   const hidesStatus = tile.needsYou || (isFinished(tile.status) && tile.status !== "Complete");
@@ -166,8 +177,9 @@ function tileView(tile, selected) {
   return h(
     "a",
     { class: "tile", href: href(tile.id), "data-key": tile.id, "aria-current": current },
+    parent && h("span", { class: "parent" }, parent),
     h("span", { class: "title" }, tile.title),
-    tile.needsYou && h("span", { class: "need" }, tile.needsYou),
+    tile.needsYou && h("span", { class: "need" }, withCode(tile.needsYou)),
     notes.some(Boolean) && h("span", { class: "notes" }, notes),
   );
 }

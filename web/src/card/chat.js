@@ -68,7 +68,7 @@ export function chatPanel(id, signal) {
   const foot = composer(id, () => jump());
   /** A message never changes, so it is drawn once. @type {Map<number, HTMLElement>} */
   let drawn = new Map();
-  let [isLoaded, follows] = [false, true];
+  let [isLoaded, follows, question] = [false, true, ""];
 
   const keepEnd = () => follows && scroller.scrollTo({ top: scroller.scrollHeight });
   let lastTop = 0;
@@ -85,7 +85,10 @@ export function chatPanel(id, signal) {
   function render() {
     const before = drawn;
     drawn = new Map();
-    const rows = runs(timeline.entries).map((run) => {
+    // An open question has its own box, just below.
+    const last = timeline.entries.findLast((entry) => !isCall(entry));
+    const asked = question && last?.event.text === question && last;
+    const rows = runs(timeline.entries.filter((entry) => entry !== asked)).map((run) => {
       if (isCall(run[0])) return calls(run);
       const row = before.get(run[0].cursor) ?? message(run[0]);
       drawn.set(run[0].cursor, row);
@@ -99,7 +102,7 @@ export function chatPanel(id, signal) {
     patch(
       list,
       timeline.hasEarlier && button("Earlier messages", () => slide(timeline.earlier()), "quiet"),
-      rows.length
+      timeline.entries.length
         ? rows
         : empty("Nothing has been said yet", "The agent's replies and steps appear here."),
       timeline.hasLater && [
@@ -139,6 +142,7 @@ export function chatPanel(id, signal) {
   return {
     node: h("div", { class: "chat" }, scroller, foot.node),
     update(card) {
+      question = card.question ?? "";
       foot.update(card);
       catchUp();
     },

@@ -8,6 +8,9 @@ import { recall, remember } from "../storage.js";
 import { button } from "../widgets.js";
 import { isFinished, nameOf, when } from "../words.js";
 
+/** The roles whose turn a person can interrupt. */
+const STEERED = ["planner", "chat", "builder", "pack"];
+
 /** @param {Card} card @param {Session} session @returns {Child} */
 function activity(card, { id, role, state }) {
   /** @param {string} look @param {string} words @param {Child} [more] */
@@ -22,7 +25,7 @@ function activity(card, { id, role, state }) {
       return line(
         "doing busy",
         `${nameOf(role)} is working`,
-        role !== "review" &&
+        STEERED.includes(role) &&
           button("Interrupt", () => ask("interrupt", { card: card.id }), "quiet"),
       );
     case "waiting_for_limit":

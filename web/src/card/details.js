@@ -38,8 +38,10 @@ const list = (title, rows) =>
 /** @param {string} words */
 const note = (words) => h("span", { class: "hint" }, words);
 
-/** @param {Card} card */
-export function details(card) {
+/** @param {Card} card @param {BoardFacts} board */
+export function details(card, board) {
+  /** @param {string} id */
+  const other = (id) => h("a", { href: href(id) }, board.titleOf(id) ?? id);
   const { pullRequest: pull, tokens } = card;
   const ports = new Map(card.sessions.flatMap(({ ports }) => ports).map((one) => [one.port, one]));
   const usage = facts([
@@ -66,10 +68,8 @@ export function details(card) {
         ["Pull", pull && outsideLink(pull.url, pull.number ? `#${pull.number}` : "Pushed")],
         ["Labels", card.labels.join(", ")],
         ["Tags", card.tags.join(", ")],
-        [
-          "Part of",
-          card.parentTaskId && h("a", { href: href(card.parentTaskId) }, "Its parent card"),
-        ],
+        ["Part of", card.parentTaskId && other(card.parentTaskId)],
+        ["After", card.after.length > 0 && card.after.map((id) => h("p", {}, other(id)))],
       ]),
     ),
     usage && section("Usage", usage),

@@ -8,6 +8,9 @@ import { isFinished, nameOf } from "../words.js";
 
 /** @typedef {{ id: string, label: string, look?: string }} Tab */
 
+/** The roles that a pod can have while its card is still waiting for Build. */
+const BEFORE_A_BUILD = ["planner", "chat", "review", "adhoc", "shell"];
+
 /** @param {Card} card */
 const hasPod = (card) => card.sessions.some(({ live }) => live);
 
@@ -54,10 +57,14 @@ function actions(card, launches) {
   if (isFinished(card.status)) return card.status?.startsWith("Review") && complete;
 
   const runs = hasPod(card);
-  const builds = card.sessions.some(({ live, role }) => live && ["builder", "pack"].includes(role));
+  const builds = card.sessions.some(({ live, role }) => live && !BEFORE_A_BUILD.includes(role));
   const canBuild = !builds && !card.pullRequest && (runs || launches);
   return [
     !runs && launches && button("Start", act("start"), card.plan && canBuild ? "" : "primary"),
+    !runs &&
+      launches &&
+      card.children.length > 0 &&
+      button("Fan out", () => ask("start", { card: card.id, fanOut: true })),
     canBuild && button("Build", act("build"), card.plan ? "primary" : ""),
     runs && button("Stop", act("stop")),
     complete,

@@ -4,7 +4,6 @@ import { credentials } from "../api.js";
 
 /** Well under the size of one message. */
 const INPUT_PIECE = 16 * 1024;
-const GAP = new TextEncoder().encode("\x18\r\n\x1b[0;2m[some output was skipped]\x1b[0m\r\n");
 
 /** @typedef {"connecting" | "live" | "ended"} StreamState */
 /** @typedef {{ offset: number, data: string }} Frame */
@@ -15,7 +14,7 @@ const decode = (data) => Uint8Array.from(atob(data), (byte) => byte.charCodeAt(0
 /**
  * @param {NonNullable<typeof io>} connect
  * @param {string} session
- * @param {{ write(bytes: Uint8Array, done?: () => void): void }} screen
+ * @param {{ write(bytes: Uint8Array, done?: () => void): void, markGap(): void }} screen
  * @param {(state: StreamState, problem?: string) => void} onState
  * @param {AbortSignal} signal
  */
@@ -53,14 +52,14 @@ export function openStream(connect, session, screen, onState, signal) {
   socket.on("connect_error", (error) => onLoss(socket.active ? undefined : error.message));
   socket.on("pty:output", (/** @type {Frame} */ frame) => {
     const bytes = decode(frame.data);
-    if (frame.offset > offset) screen.write(GAP);
+    if (frame.offset > offset) screen.markGap();
     show(
       bytes.subarray(Math.max(0, offset - frame.offset)),
       Math.max(offset, frame.offset + bytes.length),
     );
   });
   socket.on("pty:screen", (/** @type {Frame} */ frame) => {
-    if (frame.offset > offset) screen.write(GAP);
+    if (frame.offset > offset) screen.markGap();
     show(decode(frame.data), frame.offset);
   });
   socket.on("pty:end", () => {

@@ -2,11 +2,13 @@
 
 import { download } from "../api.js";
 import { h, isTouch, patch } from "../dom.js";
-import { button, empty } from "../widgets.js";
+import { button, empty, reason } from "../widgets.js";
+import { castPath, replay } from "./replay.js";
 import { openStream } from "./stream.js";
 
-/** A finished session can't repaint, so it is shown at least as wide as a pod's terminal starts. */
-const RECORDED_COLUMNS = 120;
+/** @typedef {import("./stream.js").StreamState} StreamState */
+
+const GAP = "\x18\r\n\x1b[0;2m[some output was skipped]\x1b[0m\r\n";
 /** What a phone's keyboard lacks. */
 const KEYS = { Esc: "\x1b", Tab: "\t", "Ctrl+C": "\x03", "↑": "\x1b[A", "↓": "\x1b[B" };
 const THEME = {
@@ -44,23 +46,12 @@ function answerNothing(parser) {
     parser.registerOscHandler(colour, (data) => data.includes("?"));
 }
 
-/**
- * An agent's TUI paints on the alternate screen, which is thrown away when it exits. Kept on the
- * main one, its last screen can still be read.
- * @param {import("@xterm/xterm").IParser} parser
- */
-function keepLastScreen(parser) {
-  for (const final of ["h", "l"]) {
-    parser.registerCsiHandler({ prefix: "?", final }, (modes) => modes.join() === "1049");
-  }
-}
-
 /** @param {string} session @param {AbortSignal} signal @returns {Panel} */
 export function terminalPanel(session, signal) {
   const { Terminal, FitAddon, io } = globalThis;
   const cast = button(
     "Download asciicast",
-    () => download(`/terminals/${session}.cast`, `${session}.cast`),
+    () => download(castPath(session), `${session}.cast`),
     "quiet",
   );
   if (!Terminal || !FitAddon || !io) {
@@ -76,7 +67,8 @@ export function terminalPanel(session, signal) {
     { class: "keys", onmousedown: (event) => event.preventDefault() },
     Object.entries(KEYS).map(([name, key]) => button(name, () => terminal.input(key), "quiet")),
   );
-  const node = h("div", { class: "console" }, screen, keys, h("footer", {}, status, cast));
+  const gap = h("span", { class: "gap" });
+  const node = h("div", { class: "console" }, screen, keys, h("footer", {}, status, gap, cast));
   const fontFamily = getComputedStyle(document.body).getPropertyValue("--mono");
   const terminal = new Terminal({
     fontFamily,
@@ -90,27 +82,70 @@ export function terminalPanel(session, signal) {
   answerNothing(terminal.parser);
   /** @type {ReturnType<typeof openStream> | undefined} */
   let stream;
-  let isOver = false;
+  /** @type {StreamState} */
+  let state = "connecting";
+  /** @type {string | undefined} */
+  let problem;
+  let [isOpen, isOver, isAsleep] = [false, false, false];
 
   function resize() {
     const room = fit.proposeDimensions();
     if (!room?.cols || !room.rows) return;
-    terminal.resize(Math.max(room.cols, isOver ? RECORDED_COLUMNS : 20), Math.max(room.rows, 4));
+    // What has ended can't repaint, so it never shrinks sideways, nor at all on a full screen.
+    const isFull = isOver && terminal.buffer.active.type === "alternate";
+    terminal.resize(
+      Math.max(room.cols, isOver ? terminal.cols : 20),
+      Math.max(room.rows, isFull ? terminal.rows : 4),
+    );
     if (!isOver) stream?.resize(terminal.cols, terminal.rows);
   }
 
-  /** @param {import("./stream.js").StreamState} state @param {string} [problem] */
-  function onState(state, problem) {
-    isOver ||= state === "ended";
-    terminal.options.disableStdin = isOver || state !== "live";
-    node.dataset.state = state;
+  function showState() {
+    const mood = state === "live" && isAsleep ? "asleep" : state;
+    // Keys that no program reads would be kept, and typed into the agent's next prompt.
+    terminal.options.disableStdin = mood !== "live";
+    node.dataset.state = mood;
     const words = {
       connecting: "Connecting…",
       live: isTouch() ? "Live" : "Live. Ctrl+] leaves the terminal.",
+      asleep: "This agent has handed its work over. Read only.",
       ended: "This session has ended. Read only.",
     };
-    patch(status, problem ?? words[state]);
+    patch(status, problem ?? words[mood]);
+  }
+
+  /** @param {StreamState} now @param {string} [why] */
+  function onState(now, why) {
+    [state, problem] = [now, why];
+    isOver ||= state === "ended";
+    showState();
     if (state === "live") resize();
+  }
+
+  /** In the footer too, since a repaint or a flood soon takes the line away. */
+  function markGap() {
+    terminal.write(GAP);
+    patch(gap, "Some output was skipped.");
+  }
+
+  function follow() {
+    resize();
+    resizes.observe(screen);
+    const write = terminal.write.bind(terminal);
+    if (io) stream = openStream(io, session, { write, markGap }, onState, signal);
+    if (!isTouch() && !isAsleep) terminal.focus();
+  }
+
+  async function readBack() {
+    try {
+      await replay(terminal, session, signal);
+      resizes.observe(screen);
+      onState("ended");
+    } catch (error) {
+      if (signal.aborted) return;
+      onState("connecting", reason(error));
+      setTimeout(readBack, 3000);
+    }
   }
 
   terminal.onData((text) => stream?.type(new TextEncoder().encode(text)));
@@ -118,7 +153,7 @@ export function terminalPanel(session, signal) {
   terminal.attachCustomKeyEventHandler((event) => {
     const leaves = event.ctrlKey && event.key === "]";
     if (leaves) cast.focus();
-    return !leaves && !(isOver && event.key === "Tab");
+    return !leaves && !(terminal.options.disableStdin && event.key === "Tab");
   });
   const resizes = new ResizeObserver(resize);
   signal.addEventListener("abort", () => {
@@ -130,16 +165,14 @@ export function terminalPanel(session, signal) {
     node,
     // xterm.js measures its font, so it can open only once the panel is in the document.
     update(card) {
-      if (stream) return;
       const own = card.sessions.find(({ id }) => id === session);
-      isOver = !own?.live;
-      if (own?.role !== "shell") keepLastScreen(terminal.parser);
+      isAsleep = own?.state.status === "dormant";
+      showState();
+      if (isOpen) return;
+      [isOpen, isOver] = [true, !own?.live];
       terminal.open(screen);
-      resize();
-      resizes.observe(screen);
-      onState("connecting");
-      stream = openStream(io, session, terminal, onState, signal);
-      if (!isOver && !isTouch()) terminal.focus();
+      if (isOver) readBack();
+      else follow();
     },
   };
 }

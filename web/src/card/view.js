@@ -18,8 +18,9 @@ function drawn(draw) {
   return { node, update: (card) => patch(node, draw(card)) };
 }
 
-/** @param {string} tab @param {Card} card @param {AbortSignal} signal @returns {Panel} */
-function panelFor(tab, card, signal) {
+/** @param {string} tab @param {Card} card @param {BoardFacts} board
+ * @param {AbortSignal} signal @returns {Panel} */
+function panelFor(tab, card, board, signal) {
   switch (tab) {
     case "chat":
       return chatPanel(card.id, signal);
@@ -32,14 +33,14 @@ function panelFor(tab, card, signal) {
     case "services":
       return drawn(services);
     case "details":
-      return drawn(details);
+      return drawn((now) => details(now, board));
     default:
       return terminalPanel(tab, signal);
   }
 }
 
-/** @param {string} name An id or a slug. @param {() => boolean} launches @param {AbortSignal} signal */
-export function cardView(name, launches, signal) {
+/** @param {string} name An id or a slug. @param {BoardFacts} board @param {AbortSignal} signal */
+export function cardView(name, board, signal) {
   /** @type {Card | undefined} */
   let card;
   /** @type {(Panel & { tab: string, closed: AbortController }) | undefined} */
@@ -60,14 +61,18 @@ export function cardView(name, launches, signal) {
     if (!card) return;
     const all = tabsOf(card);
     const { id: tab } = all.find(({ id }) => id === route().tab) ?? all[0];
-    patch(top, head(card, launches()));
+    patch(top, head(card, board.launches()));
     patch(strip, tabs(card, all, tab));
-    patch(aside, details(card));
+    patch(aside, details(card, board));
     aside.hidden = !["chat", "plan", "review"].includes(tab);
     if (panel?.tab !== tab) {
       panel?.closed.abort();
       const closed = new AbortController();
-      panel = { ...panelFor(tab, card, AbortSignal.any([signal, closed.signal])), tab, closed };
+      panel = {
+        ...panelFor(tab, card, board, AbortSignal.any([signal, closed.signal])),
+        tab,
+        closed,
+      };
       stage.replaceChildren(panel.node);
       strip
         .querySelector("[aria-current]")
@@ -98,8 +103,10 @@ export function cardView(name, launches, signal) {
     /** @param {Tile[]} changed @param {boolean} isWhole */
     hear(changed, isWhole) {
       const related = [name, card?.id, ...(card?.children ?? []).map(({ id }) => id)];
-      if (isWhole || changed.some(({ id, slug }) => related.includes(id) || slug === name))
-        refresh();
+      /** @param {Tile} tile */
+      const matters = (tile) =>
+        related.includes(tile.id) || tile.slug === name || tile.parentTaskId === card?.id;
+      if (isWhole || changed.some(matters)) refresh();
     },
   };
 }
