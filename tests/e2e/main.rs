@@ -9,6 +9,7 @@ mod credentials;
 mod fault_run;
 mod forges;
 mod harnesses;
+mod kubernetes;
 mod launcher;
 mod layers;
 mod link;
