@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::store::Tx;
-use super::{Board, Settings, cards, children, leases, mail, views};
+use super::{Board, Settings, backlog, cards, children, leases, mail, surface, views};
 use crate::protocol::api::*;
 use crate::protocol::calls::Empty;
 use crate::protocol::{self, Card, CardStatus, Refusal};
@@ -46,6 +46,15 @@ impl Board {
             Diff { card } => self.diff(&card).await,
             WatchBoard { after } => self.watch_board(after).await,
             WatchCard { card, after } => self.watch_card(&card, after).await,
+            Backlog { .. } as request => self.write(|tx| backlog::read(tx, &request)),
+            Inspect { .. } as request => self.0.inspections.ask(request).await,
+            NamedCard { caller, card } => self.read(|tx| {
+                surface::named_card(tx, &caller, card.as_deref())
+            }),
+            UseTool { .. } as call => self.use_tool(call).await,
+            Attend { caller, leaving } => self.write(|tx| {
+                surface::attend(tx, &caller, leaving).map(|()| Empty {})
+            }),
             Follow { session, after, wait } => self.follow(&session, after, wait).await,
 
             NewCard { .. } as new => self.write(|tx| views::card(tx, cards::create(tx, new)?, 0)),
@@ -103,6 +112,9 @@ impl Board {
     }
 
     fn stop(&self, card: &str) -> Result<CardView, Refusal> {
+        if self.write(|tx| surface::take_back(tx, &tx.card(card)?))? {
+            return self.act(card, |_, _| Ok(()));
+        }
         let lease = self.read(|tx| leases::running(tx, &tx.card(card)?))?;
         // No one would hear the order, and nothing of ours will start that pod again.
         let is_gone = lease.pod.is_none()
@@ -133,7 +145,7 @@ impl Board {
     }
 
     /// Looks until there is news, for `limit` at most, and returns the last look.
-    async fn wait_for<T>(
+    pub(super) async fn wait_for<T>(
         &self,
         limit: Duration,
         look: impl Fn(&Tx) -> Result<(T, bool), Refusal>,

@@ -24,11 +24,11 @@ impl Board {
 
     pub(super) fn store_upload(
         &self,
-        session: &Session,
+        session: &str,
         file: &str,
         bytes: &[u8],
     ) -> Result<(), Refusal> {
-        Ok(disk::replace(&self.path("uploads", &[&session.id, file]), bytes)?)
+        Ok(disk::replace(&self.path("uploads", &[session, file]), bytes)?)
     }
 
     pub(super) fn keep_upload(

@@ -40,6 +40,7 @@ impl Board {
     fn router(&self) -> Router {
         let uploads = Router::new()
             .route(&format!("{}/{{file}}", files::UPLOAD), put(upload))
+            .route(&format!("{}/{{file}}", files::OWN_UPLOAD), put(own_upload))
             .route(files::TRANSCRIPT, get(transcript).put(store_transcript))
             .route(files::TERMINAL, put(store_recording))
             .layer(DefaultBodyLimit::max(limits::ATTACHMENT as usize));
@@ -122,7 +123,16 @@ async fn upload(
     Path(file): Path<String>,
     body: Bytes,
 ) -> Result<(), Refusal> {
-    board.store_upload(&session, &file, &body)
+    board.store_upload(&session.id, &file, &body)
+}
+
+async fn own_upload(
+    _: Person,
+    State(board): State<Board>,
+    Path(file): Path<String>,
+    body: Bytes,
+) -> Result<(), Refusal> {
+    board.store_own_upload(&file, &body)
 }
 
 async fn transcript(session: Session, State(board): State<Board>) -> Result<Vec<u8>, Refusal> {

@@ -18,9 +18,7 @@ pub(super) fn claim(
     board_url: Option<String>,
 ) -> Result<(Card, Session), Refusal> {
     let id = tx.card(&claim.card)?.id;
-    if let Some(dead) = tx.lease_of(&id)?.filter(is_abandoned) {
-        release(tx, &dead, Some(&format!("The run {} has died.", dead.terms.place)))?;
-    }
+    clear_abandoned(tx, &id)?;
     let mut card = tx.card(&id)?;
     let holder = tx.lease_of(&id)?.map(|lease| lease.terms.place);
     let parent = card.parent_task_id.as_deref().map(|id| tx.card(id)).transpose()?;
@@ -40,7 +38,14 @@ pub(super) fn claim(
     let has_plan = card.has_plan() || card.pull_request.is_some();
     let role = ModeController::new(mode, card.agent_mode, has_plan).role();
     let Claim { place, holder, until, unattended, .. } = claim;
-    let terms = Terms { place: text::one_line(&place, 300), holder, board_url, until, unattended };
+    let terms = Terms {
+        place: text::one_line(&place, 300),
+        holder,
+        board_url,
+        until,
+        unattended,
+        own_agent: false,
+    };
     let session = open(tx, &id, None, mode, role, terms)?;
     tx.post(&id, SYSTEM, &format!("Claimed, and running {}.", session.terms.place))?;
     Ok((card, session))
@@ -61,8 +66,25 @@ pub(super) fn open(
     role: Role,
     terms: Terms,
 ) -> Result<Session, Refusal> {
+    let session = unsaved(tx, card, lease, mode, role, terms);
+    tx.save_session(&session)?;
+    tx.announce(card, SYSTEM, &Event::Changed)?;
+    if matches!(session.lane(), "plan" | "build") {
+        tx.adopt_mail(&session)?;
+    }
+    Ok(session)
+}
+
+pub(super) fn unsaved(
+    tx: &Tx,
+    card: &str,
+    lease: Option<&str>,
+    mode: RunnerMode,
+    role: Role,
+    terms: Terms,
+) -> Session {
     let id = format!("s{}", &process::unique()[..15]);
-    let session = Session {
+    Session {
         lease: lease.unwrap_or(&id).to_owned(),
         card: card.to_owned(),
         live: true,
@@ -83,17 +105,16 @@ pub(super) fn open(
         mode,
         role,
         terms,
-    };
-    tx.save_session(&session)?;
-    tx.announce(card, SYSTEM, &Event::Changed)?;
-    if matches!(session.lane(), "plan" | "build") {
-        tx.adopt_mail(&session)?;
     }
-    Ok(session)
+}
+
+pub(super) fn clear_abandoned(tx: &Tx, card: &str) -> Result<(), Refusal> {
+    let Some(dead) = tx.lease_of(card)?.filter(is_abandoned) else { return Ok(()) };
+    release(tx, &dead, Some(&format!("The run {} has died.", dead.terms.place)))
 }
 
 /// Its runner has died, or it had none and its pod has left.
-fn is_abandoned(lease: &Session) -> bool {
+pub(super) fn is_abandoned(lease: &Session) -> bool {
     match lease.terms.holder.as_ref().and_then(process::is_alive) {
         Some(alive) => !alive,
         None => lease.status == Status::Interrupted && lease.pod.is_none(),
@@ -101,13 +122,17 @@ fn is_abandoned(lease: &Session) -> bool {
 }
 
 pub(super) fn running(tx: &Tx, card: &Card) -> Result<Session, Refusal> {
-    tx.lease_of(&card.id)?
-        .ok_or_else(|| Refusal::conflict(format!("{} has no pod; start it first", card.slug)))
+    let why = match tx.lease_of(&card.id)? {
+        Some(lease) if lease.terms.own_agent => ": a person's own agent has it",
+        Some(lease) => return Ok(lease),
+        None => "; start it first",
+    };
+    Err(Refusal::conflict(format!("{} has no pod{why}", card.slug)))
 }
 
 /// Asks a pod to save and end. One that has not started has nothing to save.
 pub(super) fn stop(tx: &Tx, lease: &Session) -> Result<(), Refusal> {
-    match lease.awaits_pod() {
+    match lease.awaits_pod() || lease.terms.own_agent {
         true => release(tx, lease, None),
         false => tx.push(&lease.card, Some(&lease.id), &Push::Stop {}),
     }
@@ -153,7 +178,8 @@ pub(super) fn release(tx: &Tx, lease: &Session, note: Option<&str>) -> Result<()
         tx.post(&lease.card, SYSTEM, note)?;
     }
     tx.announce(&lease.card, SYSTEM, &Event::Status(Status::Ended))?;
-    reopen(tx, &lease.card)
+    // No snapshot holds what a person's own agent did, so no queue should start that card afresh.
+    if lease.terms.own_agent { Ok(()) } else { reopen(tx, &lease.card) }
 }
 
 /// A card that no one is working on goes back to what its facts say.
@@ -173,15 +199,23 @@ pub(super) fn sweep(tx: &Tx, cutoff: Option<Timestamp>) -> Result<(), Refusal> {
     {
         let fate = match lease.terms.holder.as_ref().and_then(process::is_alive) {
             Some(false) => "has died",
+            // A claim from a shell has no process to hear from.
+            None if lease.terms.own_agent && lease.terms.holder.is_none() => continue,
             None if cutoff.is_some_and(|cutoff| lease.last_seen < cutoff) => "has gone silent",
             _ => continue,
         };
-        let note = format!(
-            "The run {} {fate}. Its workspace is parked: the branch and the last snapshot are \
-             kept, and the next run goes on from them.",
-            lease.terms.place
-        );
-        release(tx, &lease, Some(&note))?;
+        park(tx, &lease, fate)?;
     }
     Ok(())
+}
+
+pub(super) fn park(tx: &Tx, lease: &Session, fate: &str) -> Result<(), Refusal> {
+    let kept = match lease.terms.own_agent {
+        true => "Its work is in that checkout, and the card can be claimed again.",
+        false => {
+            "Its workspace is parked: the branch and the last snapshot are kept, and the next run \
+             goes on from them."
+        }
+    };
+    release(tx, lease, Some(&format!("The run {} {fate}. {kept}", lease.terms.place)))
 }

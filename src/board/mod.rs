@@ -1,10 +1,12 @@
 //! The Conveyor server: cards, chat, leases and tokens. `run` embeds it and `serve` shares it.
 
 mod api;
+mod backlog;
 mod calls;
 mod cards;
 mod children;
 mod diffs;
+mod errands;
 mod files;
 mod http;
 mod launcher;
@@ -14,6 +16,7 @@ mod operations;
 mod page;
 mod sockets;
 mod store;
+mod surface;
 mod terminals;
 mod tokens;
 mod tools;
@@ -26,11 +29,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, watch};
 
 use crate::process;
-use crate::protocol::{Refusal, Secret, Timestamp};
+use crate::protocol::api::{Inspect, Patch};
+use crate::protocol::surface::Findings;
+use crate::protocol::{Card, Refusal, Secret, Timestamp};
 use crate::rules::mask::Secrets;
+use errands::Errands;
 pub use launcher::{Cluster, ClusterSettings, Local};
 use store::{Store, Tx};
 use tokens::Signer;
@@ -75,7 +81,8 @@ struct Inner {
     launch: Notify,
     /// How many calls have had each method and result.
     calls: Mutex<BTreeMap<(&'static str, u16), u64>>,
-    diffs: OnceLock<mpsc::Sender<diffs::Wish>>,
+    diffs: Errands<Card, Patch>,
+    inspections: Errands<Inspect, Findings>,
     /// Opens this process's board alone, so that a link with it is safe to print.
     page_token: Secret,
     terminals: terminals::Terminals,
@@ -113,7 +120,8 @@ impl Board {
             to_launch: Mutex::default(),
             launch: Notify::new(),
             calls: Mutex::default(),
-            diffs: OnceLock::new(),
+            diffs: Errands::default(),
+            inspections: Errands::default(),
             page_token: Secret::new(process::unique()),
             terminals: Default::default(),
             settings,
@@ -127,7 +135,7 @@ impl Board {
     }
 
     /// Where this board listens. Empty until it does.
-    fn url(&self) -> &str {
+    pub fn url(&self) -> &str {
         self.0.url.get().map_or("", String::as_str)
     }
 

@@ -34,6 +34,20 @@ pub(super) fn call(
     Ok(result)
 }
 
+/// A call that is made once, about `card`, by someone who has the tool.
+pub(super) fn perform(
+    board: &Board,
+    tx: &Tx,
+    session: &mut Session,
+    card: Card,
+    tool: Tool,
+    seen: Option<Seen>,
+    request_id: &str,
+) -> Result<Value, Refusal> {
+    let read = read(tx, session, &card, &tool)?;
+    read.map_or_else(|| Action { board, tx, session, card, seen, request_id }.run(tool), Ok)
+}
+
 /// The result of a tool that only reads. `None` for any other.
 fn read(tx: &Tx, session: &Session, own: &Card, tool: &Tool) -> Result<Option<Value>, Refusal> {
     let named =

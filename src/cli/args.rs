@@ -45,23 +45,27 @@ pub enum Command {
     Demo,
     /// Serve the board to pods and people
     Serve(Serve),
-    /// Call one of the session's tools, from an agent's shell
+    /// Call a tool from a shell: a session's inside one, and otherwise your own
     Tool {
         name: String,
         /// A JSON object, or - to read it from standard input
         arguments: Option<String>,
     },
-    /// Serve the session's tools over MCP on standard input and output
+    /// Serve those tools over MCP on standard input and output
     Mcp,
+    /// Teach your own agent to work the board
+    #[command(subcommand)]
+    Skills(super::skills::Command),
 }
 
-#[derive(Default, clap::Args)]
-#[command(group(ArgGroup::new("task").required(true).args(["text", "file", "card", "issue"])), after_help = "\
+#[derive(Clone, Default, clap::Args)]
+#[command(group(ArgGroup::new("task").required(true).args(["text", "file", "card", "issue", "queue"])), after_help = "\
 Examples:
   conveyor-agent run \"add a --verbose flag\"
   conveyor-agent run --file bug.md --until plan
   conveyor-agent run --issue https://github.com/OWNER/REPO/issues/7 --until merged
   conveyor-agent run --card add-a-verbose-flag
+  conveyor-agent run --queue --until merged
   conveyor-agent run \"format the code\" --mode building --agent-command \"cargo fmt\"")]
 pub struct Run {
     /// What to do. The first line is the card's title
@@ -75,6 +79,9 @@ pub struct Run {
     /// Make the card from an issue on the forge, with its labels
     #[arg(long, value_name = "URL")]
     pub issue: Option<String>,
+    /// Work the open cards in dependency order, until none can be taken
+    #[arg(long)]
+    pub queue: bool,
     /// How far to take it: plan, pr, green or merged [default: pr]
     #[arg(long, value_name = "GOAL")]
     pub until: Option<Until>,
@@ -94,7 +101,7 @@ pub struct Run {
     pub timeout: Option<Duration>,
 }
 
-#[derive(Default, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Agent {
     /// claude, claude-headless, acp or command [default: claude]
     #[arg(long = "agent", value_name = "KIND")]

@@ -6,10 +6,11 @@ use super::Error;
 use super::settings::Settings;
 use crate::board::{self, Board};
 use crate::connection::{Endpoint, Http, Method};
-use crate::protocol::api::Request;
+use crate::protocol::api::{Project, Request, files};
 use crate::protocol::{self, Refusal, vars};
 use crate::workspace::Site;
 
+#[derive(Clone)]
 pub enum Client {
     Embedded(Board),
     Remote(Http),
@@ -41,6 +42,23 @@ impl Client {
         })?))
     }
 
+    /// Also gives the board's project, which must be `ours` if there is a checkout to have one.
+    pub async fn for_project(
+        settings: &Settings,
+        ours: Option<String>,
+    ) -> Result<(Self, String), Error> {
+        let board = Self::open(settings, async || Ok(ours.clone().unwrap_or_default())).await?;
+        let theirs = board.ask(Project {}).await?;
+        match ours.filter(|ours| *ours != theirs) {
+            Some(ours) => Err(format!(
+                "the board is for {theirs}, and this is {ours}; unset {}",
+                vars::API_URL
+            )
+            .into()),
+            None => Ok((board, theirs)),
+        }
+    }
+
     /// A running card's pod listens to the board in its own `run`, so an order must go there.
     pub fn for_card(self, card: &str, settings: &Settings) -> Result<Self, Error> {
         let Self::Embedded(board) = &self else { return Ok(self) };
@@ -51,9 +69,7 @@ impl Client {
 
     /// An embedded board has not been watching, so it catches up with the forge before it is read.
     pub async fn refresh(&self, only: Option<&str>, site: &Site) {
-        if let Self::Embedded(board) = self
-            && let Err(error) = super::forge::refresh(board, only, site).await
-        {
+        if let Err(error) = super::forge::refresh(self, only, site).await {
             super::print::note(format!(
                 "Statuses may be out of date, since the forge was not read: {error}"
             ));
@@ -63,9 +79,23 @@ impl Client {
     /// The address for a pod. An embedded board starts to listen, on loopback.
     pub async fn url(&self) -> Result<String, Error> {
         match self {
+            Self::Embedded(board) if !board.url().is_empty() => Ok(board.url().to_owned()),
             Self::Embedded(board) => Ok(board.listen(([127, 0, 0, 1], 0).into()).await?),
             Self::Remote(http) => Ok(http.endpoint.url().to_string()),
         }
+    }
+
+    /// Returns the id under which the board keeps it, until a tool call attaches it.
+    pub async fn upload(&self, bytes: Vec<u8>) -> Result<String, Refusal> {
+        let file = crate::process::unique();
+        match self {
+            Self::Embedded(board) => board.store_own_upload(&file, &bytes)?,
+            Self::Remote(http) => {
+                let route = format!("{}/{file}", files::OWN_UPLOAD);
+                http.send(Method::PUT, &route, &[], bytes).await?;
+            }
+        }
+        Ok(file)
     }
 
     pub async fn download(&self, file: &protocol::Attachment) -> Result<Vec<u8>, Refusal> {

@@ -3,7 +3,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+
 use super::Error;
+use super::client::Client;
 use super::settings::Settings;
 use crate::board::{Board, ForgeAddress, Rules, Watcher};
 use crate::forge::{Forge, Hosted};
@@ -85,18 +88,35 @@ impl Access {
 }
 
 /// Asks the forge what has become of pull requests since a run last looked.
-pub async fn refresh(board: &Board, only: Option<&str>, site: &Site) -> Result<(), Error> {
-    let Some((address, rules)) = board.known_forge()? else { return Ok(()) };
+pub async fn refresh(client: &Client, only: Option<&str>, site: &Site) -> Result<(), Error> {
+    let Client::Embedded(board) = client else { return Ok(()) };
     if board.unwatched_cards(only).unwrap_or_default().is_empty() {
         return Ok(());
     }
+    let Some(watcher) = known_watcher(client, site).await? else { return Ok(()) };
+    let refreshed = tokio::time::timeout(site.git_timeout, watcher.refresh(only)).await;
+    Ok(refreshed.map_err(|_| "it did not answer in time")??)
+}
+
+/// For an embedded board, a watcher of the forge that the last run found. A served one has its own.
+pub async fn known_watcher(client: &Client, site: &Site) -> Result<Option<Watcher>, Error> {
+    let Client::Embedded(board) = client else { return Ok(None) };
+    let Some((address, rules)) = board.known_forge()? else { return Ok(None) };
     let token = match &address {
         ForgeAddress::Hosted(hosted) => Some(token(hosted, site).await?),
         _ => None,
     };
-    let watcher = board.watcher(&address, rules, token, git_for(&address, site).await?)?;
-    let refreshed = tokio::time::timeout(site.git_timeout, watcher.refresh(only)).await;
-    Ok(refreshed.map_err(|_| "it did not answer in time")??)
+    Ok(Some(board.watcher(&address, rules, token, git_for(&address, site).await?)?))
+}
+
+/// Keeps the watcher at work until a request that needs it has its answer.
+pub async fn beside<T>(watcher: Option<&Watcher>, request: impl Future<Output = T>) -> T {
+    let watching = OptionFuture::from(watcher.map(|watcher| watcher.run(false)));
+    tokio::select! {
+        biased;
+        answer = request => answer,
+        Some(never) = watching => match never {},
+    }
 }
 
 async fn git_for(address: &ForgeAddress, site: &Site) -> Result<Git, Error> {

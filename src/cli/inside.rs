@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use serde_json::Value;
 
 use super::print;
+use super::surface::{self, Surface};
 use crate::process::{self, Env};
 use crate::protocol::local::{Address, Knock, Reply, Request};
 use crate::protocol::{self, Refusal, limits, vars};
@@ -59,7 +60,11 @@ pub fn tool(env: &Env, name: &str, arguments: Option<&str>) -> u8 {
             Some("-") => parse(&read_stdin()?)?,
             given => parse(given.unwrap_or("{}"))?,
         };
-        ask(&address(env)?, Request::CallTool { name: name.to_owned(), arguments })
+        if surface::is_in_session(env) {
+            return ask(&address(env)?, Request::CallTool { name: name.to_owned(), arguments });
+        }
+        let own = async { Ok(Surface::new(env, None).call(name, arguments).await) };
+        super::in_runtime(env, own).map_err(Refusal::internal)?
     };
     call().map(|result| print::json(&result)).map_err(print::note).is_err().into()
 }

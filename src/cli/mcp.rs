@@ -1,45 +1,89 @@
-//! The session's tools as an MCP server on standard input and output.
+//! The tools as an MCP server on standard input and output: a session's, or a person's own.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
-    ServerRequest, Tool,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProtocolVersion,
+    ServerCapabilities, ServerConfig, ServerRequest, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt};
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
 
+use super::surface::{self, Surface};
 use super::{Error, inside};
-use crate::process::Env;
+use crate::process::{self, Env, StopSignals};
 use crate::protocol::local::{Address, Reply, Request};
 use crate::protocol::tools::ToolName;
-use crate::protocol::{Refusal, Role, vars};
+use crate::protocol::{self, Refusal, Role, vars};
 use crate::rules::rights;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn serve(env: &Env) -> Result<u8, Error> {
+    if !surface::is_in_session(env) {
+        return serve_person(env).await;
+    }
     let address = inside::address(env)?;
     let role = env.get(vars::ROLE).unwrap_or_default().parse();
     let role = role.map_err(|fix| format!("{} is not a role; {fix}", vars::ROLE))?;
-    Server { address, role }.serve(rmcp::transport::stdio()).await?.waiting().await?;
-    Ok(0)
+    Server::Session { address, role }.until_closed().await
 }
 
+/// Calls are answered here, one at a time, since the board and git belong to the main task.
+async fn serve_person(env: &Env) -> Result<u8, Error> {
+    let (mut signals, (sender, mut calls)) = (StopSignals::catch()?, mpsc::channel::<Asked>(64));
+    let surface = Surface::new(env, process::this_process());
+    let answering = async {
+        while let Some((name, arguments, reply)) = calls.recv().await {
+            let _ = reply.send(surface.call(&name, arguments).await);
+        }
+    };
+    let served = tokio::select! {
+        // What was asked before the input closed is still carried out.
+        (served, ()) = async { tokio::join!(Server::Person(sender).until_closed(), answering) } => served,
+        never = surface.keep_claims() => match never {},
+        _ = signals.next() => Ok(0),
+    };
+    surface.attend(true).await;
+    served
+}
+
+/// A tool's name and arguments, and where its reply goes.
+type Asked = (String, Value, oneshot::Sender<Reply>);
+
 #[derive(Clone)]
-struct Server {
-    address: Address,
-    /// Only for the list. The daemon judges each call by the role that it knows.
-    role: Role,
+enum Server {
+    /// The role is only for the list. The daemon judges each call by the one that it knows.
+    Session {
+        address: Address,
+        role: Role,
+    },
+    Person(mpsc::Sender<Asked>),
 }
 
 impl Server {
+    async fn until_closed(self) -> Result<u8, Error> {
+        self.serve(rmcp::transport::stdio()).await?.waiting().await?;
+        Ok(0)
+    }
+
     async fn ask(&self, request: Request) -> Reply {
-        let address = self.address.clone();
-        let asked = tokio::task::spawn_blocking(move || inside::ask(&address, request));
-        asked.await.map_err(Refusal::internal)?
+        match (self.clone(), request) {
+            (Self::Session { address, .. }, request) => {
+                let asked = tokio::task::spawn_blocking(move || inside::ask(&address, request));
+                asked.await.map_err(Refusal::internal)?
+            }
+            (Self::Person(calls), Request::CallTool { name, arguments }) => {
+                let (reply, answer) = oneshot::channel();
+                let _ = calls.send((name, arguments, reply)).await;
+                answer.await.map_err(Refusal::internal)?
+            }
+            (Self::Person(_), _) => Ok(Value::Null),
+        }
     }
 
     /// Tells the daemon once the agent has taken in the list. Claude Code would start a turn
@@ -70,23 +114,51 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        tokio::spawn(self.clone().announce(context.peer));
-        let tools = rights::tools_of(self.role);
-        let describe = |tool: ToolName| Tool::new(tool.as_str(), tool.description(), tool.schema());
-        Ok(ListToolsResult::with_all_items(tools.map(describe).collect()))
+        let tools = match self {
+            Self::Session { role, .. } => {
+                tokio::spawn(self.clone().announce(context.peer));
+                let describe = |it: ToolName| Tool::new(it.as_str(), it.description(), it.schema());
+                rights::tools_of(*role).map(describe).collect()
+            }
+            Self::Person(_) => {
+                use protocol::surface::{TOOLS, description, schema};
+                TOOLS
+                    .iter()
+                    .map(|&it| Tool::new(it.as_str(), description(it), schema(it)))
+                    .collect()
+            }
+        };
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     /// A refusal is a result and not a protocol error, so that the model reads it.
     async fn call_tool(
         &self,
         call: CallToolRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = call.arguments.unwrap_or_default().into();
-        let result = match self.ask(Request::CallTool { name: call.name.into(), arguments }).await {
+        let reply = tokio::select! {
+            reply = self.ask(Request::CallTool { name: call.name.into(), arguments }) => reply,
+            never = keep_alive(&context) => match never {},
+        };
+        let result = match reply {
             Ok(result) => CallToolResult::success(vec![ContentBlock::text(result.to_string())]),
             Err(refusal) => CallToolResult::error(vec![ContentBlock::text(refusal.error)]),
         };
         Ok(result.into())
+    }
+}
+
+/// Some agents give up on a call that is silent for a minute, and gates and people take longer.
+async fn keep_alive(context: &RequestContext<RoleServer>) -> std::convert::Infallible {
+    let Some(token) = context.meta.get_progress_token() else {
+        return std::future::pending().await;
+    };
+    let began = tokio::time::Instant::now();
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let waited = ProgressNotificationParam::new(token.clone(), began.elapsed().as_secs_f64());
+        let _ = context.peer.notify_progress(waited).await;
     }
 }

@@ -15,6 +15,8 @@ mod print;
 mod run;
 mod serve;
 mod settings;
+mod skills;
+mod surface;
 
 use std::process::ExitCode;
 
@@ -67,6 +69,7 @@ fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
     match command {
         Command::Tool { name, arguments } => inside::tool(env, &name, arguments.as_deref()),
         Command::Mcp => finish(in_runtime(env, mcp::serve(env))),
+        Command::Skills(command) => finish(in_runtime(env, skills::run(command, env, json))),
         Command::Run(args) => {
             finish(in_runtime(env, async { Ok(run::command(*args, env, json).await) }))
         }
@@ -87,7 +90,7 @@ fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
     }
 }
 
-fn in_runtime(env: &Env, job: impl Future<Output = Result<u8, Error>>) -> Result<u8, Error> {
+fn in_runtime<T>(env: &Env, job: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build_local(Default::default())?;

@@ -17,6 +17,7 @@ use crate::protocol::{Refusal, Secret};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
+#[derive(Clone)]
 pub struct Http {
     pub endpoint: Rc<Endpoint>,
     pub token: Secret,

@@ -2,8 +2,10 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::calls::Empty;
+use super::calls::{Empty, Seen};
+use super::surface::{Caller, Findings, Pending};
 use super::{
     AgentMode, Attachment, Card, CardSummary, ChatLine, Event, Port, Role, RunnerMode, Secret,
     Service, Status, Tag, Timestamp, Tokens, Until,
@@ -19,6 +21,8 @@ pub mod files {
     pub const TERMINAL: &str = "/session/terminal";
     /// `GET`, with a project token, reads the attachment whose id follows.
     pub const ATTACHMENT: &str = "/attachments";
+    /// As `UPLOAD`, with a project token.
+    pub const OWN_UPLOAD: &str = "/uploads";
 }
 
 pub trait Request: Serialize + DeserializeOwned {
@@ -105,6 +109,27 @@ requests! {
     } -> Empty,
     /// News of a lease. With `wait`, it waits for some, for 20 seconds at most.
     "follow": Follow { pub session: String, pub after: i64, pub wait: bool } -> News,
+    /// The unfinished cards that a queue could take, or the children of `parent`, oldest first.
+    "backlog": Backlog {
+        /// The queue's own, as in its claims.
+        pub place: String,
+        pub parent: Option<String>,
+        pub mode: Option<AgentMode>,
+        pub until: Option<Until>,
+    } -> Vec<Pending>,
+    /// Looks at the card's pull request on the forge. With `take`, what is found counts as told.
+    "inspect": Inspect { pub card: String, pub take: bool } -> Findings,
+    /// A call by a person's own agent.
+    "useTool": UseTool {
+        pub caller: Caller,
+        pub name: String,
+        pub arguments: Value,
+        pub seen: Option<Seen>,
+    } -> Value,
+    /// The card that such a call is about.
+    "namedCard": NamedCard { pub caller: Caller, pub card: Option<String> } -> Card,
+    /// Says that a person's own agent still lives, or is `leaving`.
+    "attend": Attend { pub caller: Caller, pub leaving: bool } -> Empty,
     "setTag": SetTag {
         pub name: String,
         pub overview: Option<String>,

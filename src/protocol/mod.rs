@@ -10,6 +10,7 @@ pub mod local;
 mod pushes;
 mod refusal;
 pub mod subagents;
+pub mod surface;
 pub mod terminal;
 mod token;
 pub mod tools;

@@ -148,6 +148,13 @@ tools! {
         pub plan: Option<String>,
     }
 
+    /// Claims a card and moves it to InProgress. Gives the card, the command that switches to its
+    /// branch, and the gates that must pass before its pull request.
+    "start_task" => StartTask {
+        /// The branch to start from. Default: the card's base, else the project's.
+        pub base: Option<String>,
+    }
+
     /// Commits your changes, merges the fresh base, runs the gates, pushes, and opens or updates
     /// the card's pull request. A conflict, a failed hook or a red gate comes back with its output.
     "create_pull_request" => CreatePullRequest {

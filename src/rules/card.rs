@@ -1,5 +1,7 @@
 //! When a card may be claimed, and how a session may change it.
 
+use super::text;
+use crate::protocol::tools::PublishReviewGuide;
 use crate::protocol::{AgentMode, Card, CardStatus, Refusal, Risk, RunnerMode, Until, limits};
 
 /// The pod that a card needs next.
@@ -31,9 +33,7 @@ pub fn check_claim(
 ) -> Result<(), Refusal> {
     let slug = &card.slug;
     if let Some(place) = holder {
-        return Err(Refusal::conflict(format!(
-            "{slug} is already running {place}; wait for that run, or end it with `card stop`"
-        )));
+        return Err(taken(card, place));
     }
     check_unfinished(card)?;
     match parent {
@@ -48,6 +48,13 @@ pub fn check_claim(
         }
         _ => Ok(()),
     }
+}
+
+pub fn taken(card: &Card, place: &str) -> Refusal {
+    Refusal::conflict(format!(
+        "{} is already running {place}; wait for that run, or end it with `card stop`",
+        card.slug
+    ))
 }
 
 pub fn check_unfinished(card: &Card) -> Result<(), Refusal> {
@@ -113,6 +120,37 @@ pub fn check_complete(has_diff: bool, answered: bool) -> Result<(), Refusal> {
         ));
     }
     Ok(())
+}
+
+pub const NO_DIFF: &str = "there is no change against the base, so there is no pull request to open. \
+    If the card needs no code, post the answer and call force_update_task_status with Complete";
+
+pub fn check_named(what: &str, given: &str, own: &str) -> Result<(), Refusal> {
+    if given == own {
+        return Ok(());
+    }
+    Err(Refusal::forbidden(format!("this card's {what} is {own}, not {given:?}; leave it out")))
+}
+
+pub fn pull_title(given: &str) -> Result<String, Refusal> {
+    let title = Some(text::one_line(given, limits::TITLE_CHARS)).filter(|title| !title.is_empty());
+    title.ok_or_else(|| Refusal::invalid("a pull request needs a title"))
+}
+
+pub const NOTHING_TO_GUIDE: &str =
+    "there is no pull request to guide a reader through; open it first";
+
+pub fn check_guide(guide: &PublishReviewGuide, changed: &[String]) -> Result<(), Refusal> {
+    let named = guide.sections.iter().flat_map(|section| &section.files);
+    let strangers: Vec<_> = named.filter(|file| !changed.contains(file)).collect();
+    if strangers.is_empty() {
+        return Ok(());
+    }
+    Err(Refusal::invalid(format!(
+        "the pull request does not change {}; it changes {}",
+        text::some_of(&strangers),
+        text::some_of(changed)
+    )))
 }
 
 pub fn check_size(card: &Card) -> Result<(), Refusal> {

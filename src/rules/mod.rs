@@ -13,6 +13,7 @@ pub mod outcome;
 pub mod output;
 pub mod pack;
 pub mod permission;
+pub mod queue;
 pub mod rights;
 pub mod text;
 pub mod turn;

@@ -32,7 +32,7 @@ pub enum Outcome {
 }
 
 /// The JSON that `run` prints.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub outcome: &'static str,
     pub card: Option<String>,
@@ -50,7 +50,7 @@ pub struct Report {
     pub notes: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct PullRequestRef {
     pub number: u64,
     pub url: Option<String>,

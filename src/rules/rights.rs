@@ -15,6 +15,8 @@ pub fn has_tool(role: Role, tool: ToolName) -> bool {
         UpdateTaskProperties => (builds && role != Role::Pack) || role == Role::Planner,
         FinishPlanning | CreateSubtask => role == Role::Planner,
         CreatePullRequest | PublishReviewGuide | ForceUpdateTaskStatus | ReportBlocked => builds,
+        // Only a person's own agent has it.
+        StartTask => false,
         SubmitReview => role == Role::Review,
     }
 }

@@ -1,5 +1,7 @@
 //! A card's checkout: getting onto its branch, saving its work, and publishing it.
 
+mod attachment;
+mod by_hand;
 mod changes;
 mod checkout;
 mod ci;
@@ -36,6 +38,8 @@ use crate::disk;
 use crate::git::{self, Git};
 use crate::process::{Context, Paths};
 use crate::protocol::{Failure, Stage};
+pub use attachment::read_attachment;
+pub use by_hand::Tips;
 pub use checkout::Checkout;
 pub use ci::MergeCheck;
 pub use file_modes::FileModes;

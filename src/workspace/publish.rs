@@ -92,10 +92,7 @@ impl Workspace {
 
     /// The files that differ between the base and `head`.
     pub async fn changed_files(&self, head: &str) -> Result<Vec<String>, Failure> {
-        let range = format!("{}...{head}", self.pin.base_ref);
-        let names =
-            self.git.run(&["diff", "--name-only", "--no-renames", "-z", &range, "--"]).await?;
-        Ok(names.split_terminator('\0').map(str::to_owned).collect())
+        self.checkout.files_changed(&self.pin.base_ref, head).await
     }
 
     /// Work on the card's branch still counts when HEAD has been moved off it.

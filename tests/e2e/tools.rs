@@ -112,9 +112,9 @@ fn a_wrong_call_is_refused_by_name() {
     );
     builder.refused("merge", json!({}), "there is no tool \"merge\"");
     assert_has(builder.sh("conveyor-agent tool get_task '{oops'").unwrap_err(), "not JSON");
-    let outside = builder.world.finish(&["tool", "get_task"]);
-    assert_eq!(outside.code, Some(1));
-    assert_has(outside.stderr, "only inside a session");
+    builder.refused("start_task", json!({}), "does not have start_task");
+    let adrift = builder.sh("CONVEYOR_SESSION_SOCKET= conveyor-agent tool list_tasks");
+    assert_has(adrift.unwrap_err(), "only inside a session");
 }
 
 #[test]

@@ -10,6 +10,10 @@ impl Tx<'_> {
         let statement =
             "INSERT INTO pushes (card, session, is_message, doc) VALUES (?1, ?2, ?3, ?4)";
         self.run(statement, (card, session, matches!(push, Push::Message { .. }), to_doc(push)))?;
+        // A person's own agent has no socket, and watches the card for its result.
+        if matches!(push, Push::ToolResult { .. }) {
+            self.touch(card);
+        }
         self.aftermath.borrow_mut().addressees.extend(session.map(str::to_owned));
         Ok(())
     }

@@ -49,7 +49,7 @@ pub struct Pod {
 }
 
 /// What the claim fixed, for the lease and all its children.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Terms {
     pub place: String,
     pub holder: Option<ProcessId>,
@@ -57,6 +57,8 @@ pub struct Terms {
     pub board_url: Option<String>,
     pub until: Option<Until>,
     pub unattended: bool,
+    /// A person's own agent has the card, and there is no pod.
+    pub own_agent: bool,
 }
 
 impl Terms {

@@ -3,6 +3,7 @@
 mod aftercare;
 mod care;
 mod facts;
+mod inspection;
 mod ledger;
 mod opening;
 mod tracking;
@@ -107,6 +108,13 @@ impl Board {
 impl Watcher {
     /// Tends the cards whose sessions are on this board and, with `everything`, all in review.
     pub async fn run(&self, everything: bool) -> std::convert::Infallible {
+        tokio::select! {
+            never = self.tend_when_due(everything) => never,
+            never = self.inspect_on_request() => never,
+        }
+    }
+
+    async fn tend_when_due(&self, everything: bool) -> std::convert::Infallible {
         let inner = &self.board.0;
         let mut due: HashMap<String, (Instant, Backoff)> = HashMap::new();
         let fresh = || (Instant::now(), Backoff::new(self.rules.poll, self.rules.poll * 100));

@@ -14,8 +14,16 @@ pub fn clip(words: &str) -> String {
     text::head(words, FORGE_BYTES)
 }
 
-/// `logs` has the end of each red job's log, by check id.
 pub fn wake_up(troubles: &[Trouble], logs: &[(String, String)]) -> String {
+    format!(
+        "Your pull request needs more work.\n\n{}\n\nFix the causes, and call create_pull_request again. \
+         What you post to chat is your reply on the pull request: say what you changed, or why you did not.",
+        account(troubles, logs)
+    )
+}
+
+/// `logs` has the end of each red job's log, by check id.
+pub fn account(troubles: &[Trouble], logs: &[(String, String)]) -> String {
     let part = |trouble: &Trouble| match trouble {
         Trouble::Red(check) => {
             let log = logs.iter().find(|(id, _)| *id == check.id).map_or("", |(_, log)| log);
@@ -44,11 +52,7 @@ pub fn wake_up(troubles: &[Trouble], logs: &[(String, String)]) -> String {
     };
     let parts: Vec<_> =
         troubles.iter().map(|trouble| text::printable(part(trouble).trim_end())).collect();
-    format!(
-        "Your pull request needs more work.\n\n{}\n\nFix the causes, and call create_pull_request again. \
-         What you post to chat is your reply on the pull request: say what you changed, or why you did not.",
-        text::head(&parts.join("\n\n"), WAKE_UP_BYTES)
-    )
+    text::head(&parts.join("\n\n"), WAKE_UP_BYTES)
 }
 
 pub fn reply(said: &[String], head: &str) -> String {

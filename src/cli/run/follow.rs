@@ -224,7 +224,7 @@ impl Follower<'_> {
         }
         if at_rest && self.interrupted && !judged.as_ref().is_some_and(is_certain) {
             self.progress.await_message(&run.lease.card.id);
-            if person::is_present() {
+            if person::is_present() && !run.args.queue {
                 self.typing.get_or_insert_with(person::next_message);
                 self.progress.prompt();
             }

@@ -5,7 +5,9 @@ mod person;
 mod pod;
 mod preflight;
 mod progress;
+mod queue;
 mod report;
+mod seat;
 
 use std::fs;
 
@@ -20,7 +22,9 @@ use crate::rules::outcome::Outcome;
 use crate::rules::text;
 use crate::workspace::{Lock, Workspace};
 use preflight::Start;
+pub use preflight::{base, check_clean};
 use progress::Progress;
+use seat::Seat;
 
 /// A claimed card in a pinned checkout.
 struct Run {
@@ -34,7 +38,7 @@ struct Run {
     until: Until,
     workspace: Workspace,
     scratch: tempfile::TempDir,
-    _only_run: Lock,
+    _only_run: std::rc::Rc<Lock>,
 }
 
 pub async fn command(args: args::Run, env: &Env, json: bool) -> u8 {
@@ -52,26 +56,36 @@ pub async fn with_settings(mut args: args::Run, settings: Settings, json: bool) 
             Ok(ready) => ready,
             Err(error) => return refuse(error, json),
         };
+    if args.queue {
+        return queue::work(args, settings, signals, json).await;
+    }
+    match once(args, settings, None, &mut signals).await {
+        Ok((outcome, facts)) => report::print(&outcome, facts, json),
+        Err(error) => refuse(error, json),
+    }
+}
+
+/// One card, from its claim until the checkout is given back. An error is a refusal.
+async fn once(
+    args: args::Run,
+    settings: Settings,
+    seat: Option<&Seat>,
+    signals: &mut StopSignals,
+) -> Result<(Outcome, Option<report::Facts>), Error> {
     let mut progress = Progress::new();
     let claimed = tokio::select! {
-        claimed = preflight::claim(args, settings, &mut progress) => claimed,
-        signal = signals.next() => return report::print(&Outcome::Interrupted { signal }, None, json),
+        claimed = preflight::claim(args, settings, seat, &mut progress) => claimed?,
+        signal = signals.next() => return Ok((Outcome::Interrupted { signal }, None)),
     };
     let run = match claimed {
-        Ok(Start::Claimed(run)) => run,
-        Ok(Start::Merged(card, outcome)) => {
-            return report::print(
-                &outcome,
-                Some(report::Facts { card: *card, ..Default::default() }),
-                json,
-            );
+        Start::Claimed(run) => run,
+        Start::Merged(card, outcome) => {
+            return Ok((outcome, Some(report::Facts { card: *card, ..Default::default() })));
         }
-        Err(error) => return refuse(error, json),
     };
-    let ending = follow::to_the_end(&run, &mut progress, &mut signals).await;
+    let ending = follow::to_the_end(&run, &mut progress, signals).await;
     let facts = run.wind_up(&ending.outcome, ending.sessions, &mut progress).await;
-    drop(progress);
-    report::print(&ending.outcome, Some(facts), json)
+    Ok((ending.outcome, Some(facts)))
 }
 
 fn refuse(error: Error, json: bool) -> u8 {

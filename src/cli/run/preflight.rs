@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use super::progress::Progress;
+use super::seat::Seat;
 use super::{Run, person};
 use crate::cli::client::Client;
 use crate::cli::forge::Access;
@@ -10,8 +11,8 @@ use crate::cli::settings::Settings;
 use crate::cli::{Error, args, inside};
 use crate::git::{Change, Status};
 use crate::process::{self, Context};
-use crate::protocol::api::{Claim, NewCard, Project, ShowCard};
-use crate::protocol::{AgentMode, Card, Place, RunnerMode, Until, limits, vars};
+use crate::protocol::api::{Claim, NewCard, ShowCard};
+use crate::protocol::{AgentMode, Card, Failure, Place, Refusal, RunnerMode, Until, limits, vars};
 use crate::rules::outcome::{self, Outcome};
 use crate::rules::{self, text};
 use crate::workspace::{Checkout, Record, Sandbox, Workspace};
@@ -20,6 +21,19 @@ pub enum Start {
     Claimed(Box<Run>),
     /// An earlier run, or a person, has merged it. Asking again is no error.
     Merged(Box<Card>, Outcome),
+}
+
+/// A refusal that is about one card, so that a queue can go on to the next.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Declined(String);
+
+/// Trouble that would pass is no fault of the card's.
+fn decline(error: impl Into<Error>) -> Error {
+    let error: Error = error.into();
+    let passes = error.downcast_ref().is_some_and(|failure: &Failure| failure.retryable)
+        || error.downcast_ref().is_some_and(Refusal::is_transient);
+    if passes { error } else { Declined(error.to_string()).into() }
 }
 
 /// Turns `--file` into text.
@@ -62,21 +76,16 @@ pub fn settle_sandbox(mut settings: Settings) -> Result<Settings, Error> {
 pub async fn claim(
     args: args::Run,
     settings: Settings,
+    seat: Option<&Seat>,
     progress: &mut Progress,
 ) -> Result<Start, Error> {
     let (harness, scratch) = (settings.harness()?, settings.scratch()?);
     let site = settings.site(Place::Local, scratch.path());
     let mut checkout = Checkout::open(site.clone()).await?;
-    let only_run = checkout.lock_for_run()?;
-    let board = Client::open(&settings, async || Ok(checkout.project_key())).await?;
-    let (theirs, ours) = (board.ask(Project {}).await?, checkout.project_key());
-    if theirs != ours {
-        return Err(format!(
-            "the board is for {theirs}, and this is {ours}; unset {}",
-            vars::API_URL
-        )
-        .into());
-    }
+    let Seat { board, place, only_run } = match seat {
+        Some(seat) => seat.clone(),
+        None => Seat::take(&checkout, &settings, false).await?,
+    };
     let known = match &args.card {
         Some(card) => {
             board.refresh(Some(card), &site).await;
@@ -95,7 +104,7 @@ pub async fn claim(
     let known = known.map(|view| view.card);
     let mode =
         args.mode.or(known.as_ref().and_then(|card| card.agent_mode)).or(settings.agent_mode);
-    let until = goal(&args, mode)?;
+    let until = goal(&args, mode).map_err(decline)?;
 
     checkout.evict().await?;
     let context = Context { dir: checkout.root.clone(), env: site.env.clone(), confinement: None };
@@ -106,8 +115,10 @@ pub async fn claim(
 
     let home =
         record.as_ref().and_then(|record| record.home_from(&status.head)).unwrap_or(&status.head);
-    let (base, unmade_parent) = base(&args, known.as_ref(), &board, &checkout).await?;
-    let mut survey = checkout.survey(base.as_deref(), home).await?;
+    let (base, unmade_parent) =
+        base(args.base.as_deref(), known.as_ref(), &board, &checkout).await.map_err(decline)?;
+    let survey = checkout.survey(base.as_deref(), home).await;
+    let mut survey = if base == args.base { survey? } else { survey.map_err(decline)? };
     if survey.local_config_differs {
         let default = &survey.default;
         progress.note(&format!(
@@ -115,9 +126,10 @@ pub async fn claim(
         ));
     }
 
-    let agent_name = settings.env.get(vars::AGENT_NAME).map(str::trim);
-    if let Some(name) = agent_name.or(known.as_ref().and_then(|card| card.agent_name.as_deref())) {
-        survey.project.agent(name)?;
+    if let Some(name) = settings.env.get(vars::AGENT_NAME) {
+        survey.project.agent(name.trim())?;
+    } else if let Some(name) = known.as_ref().and_then(|card| card.agent_name.as_ref()) {
+        survey.project.agent(name).map_err(decline)?;
     }
 
     // A served board has its own token, and ours is needed only to read an issue.
@@ -153,11 +165,11 @@ pub async fn claim(
         }),
         base: Some(unmade_parent.clone().unwrap_or(survey.base.clone())),
         until: Some(until),
-        place: format!("on {} in {}", process::host_name(), checkout.root.display()),
-        unattended: mode != Some(AgentMode::Chat) && !person::is_present(),
+        place,
+        unattended: args.queue || (mode != Some(AgentMode::Chat) && !person::is_present()),
         holder: process::this_process(),
     });
-    let lease = lease.await?;
+    let lease = lease.await.map_err(decline)?;
     if let Some(branch) = unmade_parent {
         checkout.branch_off(&branch, &mut survey).await?;
     }
@@ -206,7 +218,7 @@ async fn new_card(args: &args::Run, access: Option<&Access>) -> Result<NewCard, 
     Ok(NewCard { text, labels: issue.labels, ..NewCard::default() })
 }
 
-fn goal(args: &args::Run, mode: Option<AgentMode>) -> Result<Until, Error> {
+pub fn goal(args: &args::Run, mode: Option<AgentMode>) -> Result<Until, Error> {
     match (args.until, mode) {
         (Some(Until::Plan), Some(mode @ (AgentMode::Chat | AgentMode::Building)))
             if args.mode.is_some() || mode == AgentMode::Chat =>
@@ -222,7 +234,7 @@ fn goal(args: &args::Run, mode: Option<AgentMode>) -> Result<Until, Error> {
 }
 
 /// A dirty tree is refused, unless it is this card's interrupted work.
-fn check_clean(
+pub fn check_clean(
     checkout: &Checkout,
     status: &Status,
     record: Option<&Record>,
@@ -255,30 +267,28 @@ fn check_clean(
 
 /// The base to survey. A child's is its parent's branch, and the second value names that branch if
 /// it has yet to be made, from the first.
-async fn base(
-    args: &args::Run,
+pub async fn base(
+    given: Option<&str>,
     card: Option<&Card>,
     board: &Client,
     checkout: &Checkout,
 ) -> Result<(Option<String>, Option<String>), Error> {
-    let Some(card) = card else { return Ok((args.base.clone(), None)) };
+    let Some(card) = card else { return Ok((given.map(str::to_owned), None)) };
     rules::card::check_unfinished(card)?;
     let is_fixed = card.parent_task_id.is_some() || card.pull_request.is_some();
-    if let Some((own, given)) = card.base_branch.as_ref().zip(args.base.as_ref())
+    if let Some((own, given)) = card.base_branch.as_ref().zip(given)
         && is_fixed
         && own != given
     {
-        return Err(format!(
-            "{}'s base is {own}, and can't be changed; leave out --base",
-            card.slug
-        )
-        .into());
+        return Err(
+            format!("{}'s base is {own}, and can't be changed; name no other", card.slug).into()
+        );
     }
     match (&card.parent_task_id, &card.base_branch) {
         (Some(parent), Some(branch)) if !checkout.has_branch(branch).await? => {
             let parent = board.ask(ShowCard { card: parent.clone() }).await?.card;
             Ok((parent.base_branch, Some(branch.clone())))
         }
-        _ => Ok((args.base.clone().or(card.base_branch.clone()), None)),
+        _ => Ok((given.map(str::to_owned).or(card.base_branch.clone()), None)),
     }
 }

@@ -30,6 +30,15 @@ pub fn chat_note(outcome: &Outcome) -> Option<String> {
 
 /// Returns the exit code.
 pub fn print(outcome: &Outcome, facts: Option<Facts>, json: bool) -> u8 {
+    let report = tell(outcome, facts, json);
+    if json {
+        print::json(&report);
+    }
+    outcome.name_and_exit_code().1
+}
+
+/// Says it for a person: on standard error, if standard output is kept for `json`.
+pub fn tell(outcome: &Outcome, facts: Option<Facts>, json: bool) -> Report {
     let mut report = outcome.report(facts.as_ref().map(|facts| &facts.card));
     let advice = facts.as_ref().and_then(|facts| advice(outcome, facts));
     if let Some(facts) = &facts {
@@ -41,9 +50,6 @@ pub fn print(outcome: &Outcome, facts: Option<Facts>, json: bool) -> u8 {
         *reason = format!("{reason}. {advice}");
     }
     let summary = summary(outcome, &report, facts.as_ref().map(|facts| &facts.card));
-    if json {
-        print::json(&report);
-    }
     if json || matches!(outcome, Outcome::Refused { .. }) {
         print::note(summary)
     } else {
@@ -52,7 +58,7 @@ pub fn print(outcome: &Outcome, facts: Option<Facts>, json: bool) -> u8 {
     if let Some(advice) = advice.filter(|_| !matches!(outcome, Outcome::Interrupted { .. })) {
         print::note(advice);
     }
-    outcome.name_and_exit_code().1
+    report
 }
 
 fn summary(outcome: &Outcome, report: &Report, card: Option<&Card>) -> String {

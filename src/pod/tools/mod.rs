@@ -16,7 +16,7 @@ use crate::protocol::local::Reply;
 use crate::protocol::tools::{ForceUpdateTaskStatus, PublishReviewGuide, Tool, UpdateTask};
 use crate::protocol::{CardStatus, Failure, Refusal, Role, Status};
 use crate::rules::turn::Work;
-use crate::rules::{self, rights, text};
+use crate::rules::{self, rights};
 pub use pull_request::{Declined, open as open_pull_request};
 
 /// How many call timeouts a pending result may take: ten minutes, unless that is changed.
@@ -152,7 +152,7 @@ async fn check_update(
     update: &UpdateTask,
 ) -> Result<Option<Seen>, Refusal> {
     if let Some(branch) = &update.github_branch {
-        pull_request::check_named("branch", branch, &session.keeper.workspace()?.pin.branch)?;
+        rules::card::check_named("branch", branch, &session.keeper.workspace()?.pin.branch)?;
     }
     match update.status.filter(|_| is_own_card(session, update)) {
         Some(status) if Some(status) == session.card().status => Ok(None),
@@ -171,18 +171,8 @@ async fn check_status(session: &Session, status: CardStatus) -> Result<Seen, Ref
 }
 
 async fn check_guide(session: &Session, guide: &PublishReviewGuide) -> Result<Seen, Refusal> {
-    let head = session.progress.get().published.clone().ok_or_else(|| {
-        Refusal::conflict("there is no pull request to guide a reader through; open it first")
-    })?;
+    let head = session.progress.get().published.clone();
+    let head = head.ok_or_else(|| Refusal::conflict(rules::card::NOTHING_TO_GUIDE))?;
     let changed = session.keeper.workspace()?.changed_files(&head).await?;
-    let named = guide.sections.iter().flat_map(|section| &section.files);
-    let strangers: Vec<_> = named.filter(|file| !changed.contains(file)).collect();
-    if strangers.is_empty() {
-        return Ok(Seen::Commit { head });
-    }
-    Err(Refusal::invalid(format!(
-        "the pull request does not change {}; it changes {}",
-        text::some_of(&strangers),
-        text::some_of(&changed)
-    )))
+    rules::card::check_guide(guide, &changed).map(|()| Seen::Commit { head })
 }

@@ -9,8 +9,8 @@ use crate::pod::session::Session;
 use crate::protocol::calls::Seen;
 use crate::protocol::tools::{CreatePullRequest, Tool};
 use crate::protocol::{Failure, Refusal, Stage, limits};
-use crate::rules::text;
 use crate::rules::turn::Setbacks;
+use crate::rules::{self, card::check_named};
 use crate::workspace::PublishError;
 
 pub enum Declined {
@@ -27,10 +27,7 @@ impl From<Declined> for Refusal {
     fn from(declined: Declined) -> Self {
         match declined {
             Declined::Refused(refusal) => refusal,
-            Declined::NoDiff => Self::conflict(
-                "there is no change against the base, so there is no pull request to open. If the \
-                 card needs no code, post the answer and call force_update_task_status with Complete",
-            ),
+            Declined::NoDiff => Self::conflict(rules::card::NO_DIFF),
             Declined::Interrupted => Self::conflict("a person has interrupted this turn"),
             Declined::Setback(reason) => {
                 Self::conflict(format!("{reason}\nThen call create_pull_request again."))
@@ -40,13 +37,6 @@ impl From<Declined> for Refusal {
             )),
         }
     }
-}
-
-pub fn check_named(what: &str, given: &str, own: &str) -> Result<(), Refusal> {
-    if given == own {
-        return Ok(());
-    }
-    Err(Refusal::forbidden(format!("this card's {what} is {own}, not {given:?}; leave it out")))
 }
 
 /// With `keep_text`, a pull request that exists keeps its title and body.
@@ -141,9 +131,6 @@ fn complete(
     check_named("branch", request.head.as_deref().unwrap_or(branch), branch)?;
     check_named("base", request.base.as_deref().unwrap_or(base), base)?;
     limits::check_text("the pull request's body", &request.body)?;
-    let title = text::one_line(&request.title, limits::TITLE_CHARS);
-    if title.is_empty() {
-        return Err(Refusal::invalid("a pull request needs a title"));
-    }
+    let title = rules::card::pull_title(&request.title)?;
     Ok(CreatePullRequest { title, head: Some(branch.into()), base: Some(base.into()), ..request })
 }

@@ -112,10 +112,18 @@ impl Memory {
 
     /// Names the troubles with our own head that the builder has not been told of, if there are any.
     pub fn news(&self, facts: &Facts) -> Option<String> {
-        let ids = self.troubles(facts).into_iter().map(|trouble| trouble.id());
-        let untold: Vec<_> = ids.filter(|id| !self.told.contains(id)).collect();
-        (facts.pull.head == self.head && !untold.is_empty())
-            .then(|| format!("{} {untold:?}", self.head))
+        let untold: Vec<_> = self.untold(facts).iter().map(Trouble::id).collect();
+        (!untold.is_empty()).then(|| format!("{} {untold:?}", self.head))
+    }
+
+    pub fn untold(&self, facts: &Facts) -> Vec<Trouble> {
+        let mut troubles = self.troubles(facts);
+        troubles.retain(|it| facts.pull.head == self.head && !self.told.contains(&it.id()));
+        troubles
+    }
+
+    pub fn tell(&mut self, troubles: &[Trouble]) {
+        self.told.extend(troubles.iter().map(Trouble::id));
     }
 
     pub fn decide(&mut self, facts: &Facts, policy: &Policy) -> Step {
@@ -203,7 +211,7 @@ impl Memory {
             return Some(Step::Ask { question, job_url });
         }
         (self.rounds, self.trouble_since) = (self.rounds + 1, None);
-        self.told.extend(troubles.iter().map(Trouble::id));
+        self.tell(&troubles);
         Some(Step::Wake(troubles))
     }
 
@@ -268,7 +276,7 @@ fn has_passed(checks: &Checks) -> bool {
 }
 
 impl Trouble {
-    fn id(&self) -> String {
+    pub fn id(&self) -> String {
         match self {
             // By name, so that a rerun that fails again on the same commit is no news.
             Self::Red(check) => format!("check {}", check.name),
