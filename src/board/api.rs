@@ -6,6 +6,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::store::Tx;
+use super::subagents::{self, Caller};
 use super::{Board, Settings, backlog, cards, children, leases, mail, surface, views};
 use crate::protocol::api::*;
 use crate::protocol::calls::Empty;
@@ -72,6 +73,16 @@ impl Board {
             Cancel { card } => self.act(&card, |tx, card| close(tx, card, CardStatus::Cancelled)),
             OpenTerminal { card, mode } => self.write(|tx| {
                 views::session(tx, children::terminal(tx, &tx.card(&card)?, mode)?)
+            }),
+            StartSubagent { card, id, assignment } => self.write(|tx| {
+                let id = Some(id).filter(|id| !id.is_empty());
+                views::session(tx, subagents::start(tx, Caller::Code { card: &card }, id, assignment)?)
+            }),
+            ResumeSubagent { card, id, text } => self.write(|tx| {
+                views::session(tx, subagents::resume(tx, Caller::Code { card: &card }, &id, &text)?)
+            }),
+            StopSubagent { card, id } => self.write(|tx| {
+                views::session(tx, subagents::stop(tx, Caller::Code { card: &card }, &id, None)?.0)
             }),
             Release { session, note } => self.write(|tx| {
                 leases::release(tx, &tx.session(&session)?, note.as_deref()).map(|()| Empty {})

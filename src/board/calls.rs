@@ -4,12 +4,13 @@ use serde_json::Value;
 
 use super::store::{Session, Tx};
 use super::watcher::Care;
-use super::{Board, children, leases, mail, tools};
+use super::{Board, children, leases, mail, subagents, tools};
 use crate::protocol::calls::{
-    Call, CallTool, ConnectAgent, Empty, RefreshGitCredential, RefreshToken,
-    ReportBuilderSpawnFailure, ReportGitCredentialFailure, ReportReviewSpawnFailure, Sync, Synced,
-    Token, Welcome,
+    Call, CallTool, ConnectAgent, Empty, Expectations, ExpectedResults, RefreshGitCredential,
+    RefreshToken, ReportBuilderSpawnFailure, ReportGitCredentialFailure, ReportReviewSpawnFailure,
+    Sync, Synced, Token, Welcome,
 };
+use crate::protocol::subagents::{Ending, Report};
 use crate::protocol::{self, AgentMode, Card, CardStatus, Event, Refusal, Role, Status, limits};
 
 fn typed<C: Call>(
@@ -68,6 +69,9 @@ impl Board {
             ConnectAgent::METHOD => typed(payload, |hello| self.welcome(tx, session, hello)),
             Sync::METHOD => typed(payload, |batch| sync(tx, session, batch)),
             CallTool::METHOD => typed(payload, |call| tools::call(self, tx, session, call)),
+            ExpectedResults::METHOD => typed(payload, |ExpectedResults {}| {
+                Ok(Expectations { expected: subagents::expected(tx, session)? })
+            }),
             RefreshToken::METHOD => typed(payload, |RefreshToken {}| {
                 Ok(Token { token: Some(self.0.signer.sign(session)?) })
             }),
@@ -121,7 +125,7 @@ impl Board {
             .sessions_of_card(&card.id)?
             .iter()
             .any(|other| other.owes_turn && other.lane() == session.lane());
-        Ok(Welcome {
+        let welcome = Welcome {
             earlier_messages: mail::earlier_messages(
                 tx,
                 &card.id,
@@ -135,7 +139,9 @@ impl Board {
             stores_files: true,
             conversation: tx.conversation(session)?,
             card: Some(card),
-        })
+            ..Welcome::default()
+        };
+        subagents::greet(tx, session, welcome)
     }
 }
 
@@ -171,6 +177,9 @@ fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
     let author = session.role.as_str();
     match &event {
         Event::Chat { text } => return tx.post(&session.card, leases::SYSTEM, text),
+        Event::Reported { report, had_turn } => {
+            return subagents::report(tx, session, *report.clone(), *had_turn);
+        }
         Event::Changed | Event::Unknown => return Ok(()),
         Event::Status(status) => on_status(tx, session, status)?,
         Event::Usage { cost_usd, tokens, .. } => {
@@ -257,7 +266,7 @@ fn on_status(tx: &Tx, session: &mut Session, status: &Status) -> Result<(), Refu
                 leases::reopen(tx, &session.card)?;
             }
             session.live = false;
-            Ok(())
+            subagents::ended(tx, session, Report::new(Ending::Stopped, ""))
         }
         _ => Ok(()),
     }

@@ -2,6 +2,8 @@
 
 use super::leases::{SYSTEM, give_pod, open, reopen, running, set_status};
 use super::store::{Session, Tx};
+use super::subagents;
+use crate::protocol::subagents::{Profile, Report};
 use crate::protocol::{
     AgentMode, Card, CardStatus, Failure, Push, Refusal, Role, RunnerMode, Secret, Spawn, Stage,
     Status, Until,
@@ -55,7 +57,10 @@ pub(super) fn terminal(tx: &Tx, card: &Card, mode: Option<RunnerMode>) -> Result
 /// The token is left empty here, and is signed when the push is sent.
 pub(super) fn order_spawn(tx: &Tx, child: &Session) -> Result<(), Refusal> {
     let card = tx.card(&child.card)?;
+    let profile = child.subagent.as_ref().map(|it| it.brief.assignment.profile.clone());
     let spawn = Spawn {
+        profile: profile.map(|whole| Box::new(Profile { instructions: None, ..whole })),
+        read_only: child.role.is_subagent() && !child.role.writes(),
         session_id: child.id.clone(),
         session_jwt: Secret::new(""),
         mode: Some(child.mode),
@@ -67,6 +72,7 @@ pub(super) fn order_spawn(tx: &Tx, child: &Session) -> Result<(), Refusal> {
     let push = match child.mode {
         RunnerMode::Review => Push::SpawnReview(spawn),
         RunnerMode::Adhoc | RunnerMode::Shell => Push::SpawnTui(spawn),
+        RunnerMode::Subagent => Push::SpawnSubagent(spawn),
         _ => Push::SpawnBuilder(spawn),
     };
     tx.push(&child.card, Some(&child.lease), &push)
@@ -121,6 +127,7 @@ pub(super) fn end_orphan(
     }
     let reason = format!("The {} session failed: {}", child.role, text::head(error, 4096));
     (child.live, child.status) = (false, Status::Failed(Failure::transient(Stage::Pod, &reason)));
+    subagents::ended(tx, child, Report::from(&Failure::transient(Stage::Pod, &reason)))?;
     tx.save_session(child)?;
     tx.post(&child.card, SYSTEM, &reason)?;
     tx.tend(&child.card);

@@ -101,6 +101,7 @@ pub(super) fn unsaved(
         services: Vec::new(),
         ports: Vec::new(),
         pod: None,
+        subagent: None,
         id,
         mode,
         role,

@@ -16,6 +16,7 @@ mod operations;
 mod page;
 mod sockets;
 mod store;
+mod subagents;
 mod surface;
 mod terminals;
 mod tokens;

@@ -160,6 +160,7 @@ impl Board {
             for (_, push) in &mut pushes {
                 if let Push::SpawnBuilder(spawn)
                 | Push::SpawnReview(spawn)
+                | Push::SpawnSubagent(spawn)
                 | Push::SpawnTui(spawn) = push
                 {
                     spawn.session_jwt = self.0.signer.sign(&tx.session(&spawn.session_id)?)?;

@@ -3,11 +3,12 @@
 use serde_json::{Value, json};
 
 use super::store::{Session, Tx};
+use super::subagents::{self, Caller};
 use super::watcher::{Care, Wanted};
 use super::{Board, cards, children, leases};
 use crate::protocol::api::NewCard;
 use crate::protocol::calls::{self, CallTool, Seen};
-use crate::protocol::tools::{CreatePullRequest, ReadTaskChat, Tool, UpdateTask};
+use crate::protocol::tools::{CreatePullRequest, ReadTaskChat, Tool, ToolName, UpdateTask};
 use crate::protocol::{self, Card, CardStatus, Guide, PullRequest, Refusal, Review, Role, limits};
 use crate::rules::{self, rights, text};
 
@@ -24,7 +25,7 @@ pub(super) fn call(
     if let Some(first) = tx.tool_result(&session.id, &request_id)? {
         return Ok(first);
     }
-    let tool = rights::admit(session.role, &name, arguments)?;
+    let tool = rights::admit(session.role, session.listed_tools(), &name, arguments)?;
     let card = tx.card(&session.card)?;
     if let Some(result) = read(tx, session, &card, &tool)? {
         return Ok(result);
@@ -106,7 +107,7 @@ impl Action<'_> {
             tool,
             Tool::PostToChat(_) | Tool::UploadAttachment(_) | Tool::CreateSuggestion(_)
         );
-        let repeats_end = matches!(tool, Tool::ForceUpdateTaskStatus(_));
+        let repeats_end = matches!(tool, Tool::ForceUpdateTaskStatus(_) | Tool::StopSubagent(_));
         if !(only_speaks || repeats_end) {
             rules::card::check_unfinished(&self.card)?;
         }
@@ -114,7 +115,7 @@ impl Action<'_> {
             Tool::PostToChat(post) => {
                 let message = required("message", &post.message)?;
                 self.post(&message)?;
-                if self.session.role.writes() {
+                if rights::speaks_for_card(self.session.role) {
                     self.session.answered = true;
                     self.tx.save_card(&Card {
                         notes: Some(text::head(&message, NOTES_BYTES)),
@@ -169,6 +170,28 @@ impl Action<'_> {
                 pull.guide =
                     Some(Guide { overview: guide.overview, sections: guide.sections, head, stale });
             })?,
+            Tool::StartSubagent(_) => {
+                let Some(Seen::Assigned { assignment }) = self.seen.take() else {
+                    return Err(unseen("the role and the base"));
+                };
+                let started =
+                    subagents::start(self.tx, Caller::Agent(self.session), None, *assignment);
+                return Ok(subagents::started(&started?));
+            }
+            Tool::ResumeSubagent(call) => {
+                let caller = Caller::Agent(self.session);
+                let resumed = subagents::resume(self.tx, caller, &call.id, &call.message)?;
+                return Ok(subagents::started(&resumed));
+            }
+            Tool::StopSubagent(call) => {
+                let (caller, request) = (Caller::Agent(self.session), Some(self.request_id));
+                return Ok(subagents::stop(self.tx, caller, &call.id, request)?.1);
+            }
+            Tool::CallerPing(_) | Tool::SubagentDone(_) | Tool::SubmitReview(_)
+                if self.session.role.is_subagent() =>
+            {
+                return Err(unseen("the end of the turn"));
+            }
             Tool::SubmitReview(review) => {
                 let text = format!("Review: {}\n\n{}", review.verdict, review.body);
                 self.post(&text)?;
@@ -193,7 +216,12 @@ impl Action<'_> {
     }
 
     fn ask(&mut self, question: &str) -> Result<Value, Refusal> {
-        if self.session.terms.unattended && self.session.role == Role::Review {
+        let run_by_code = self.session.subagent.as_ref().is_some_and(|it| it.parent.is_none());
+        let alone = self.session.terms.unattended || run_by_code;
+        if alone && rights::has_tool(self.session.role, ToolName::CallerPing) {
+            return Err(Refusal::conflict("there is no person to ask; use caller_ping"));
+        }
+        if alone && rights::has_tool(self.session.role, ToolName::SubmitReview) {
             return Err(Refusal::conflict("there is no one to ask; put your doubt in the review"));
         }
         if self.session.terms.unattended {
@@ -224,7 +252,10 @@ impl Action<'_> {
         let Some(Seen::Uploaded { file }) = &self.seen else { return Err(unseen("the file")) };
         let name = text::one_line(path.rsplit('/').next().unwrap_or(path), 200);
         let attachment = self.board.keep_upload(self.tx, self.session, file, name)?;
-        self.session.answered |= self.session.role.writes();
+        self.session.answered |= rights::speaks_for_card(self.session.role);
+        if let Some(subagent) = &mut self.session.subagent {
+            subagent.attachments.push(attachment.clone());
+        }
         self.post(&format!("Attached {} ({} bytes).", attachment.name, attachment.bytes))?;
         Ok(protocol::encode(&attachment))
     }

@@ -2,6 +2,7 @@
 
 use super::store::{Session, Tx};
 use crate::protocol::api::{CardView, Queued, SessionView, Tile};
+use crate::protocol::subagents::SubagentView;
 use crate::protocol::{Card, CardSummary, Push, Refusal};
 use crate::rules::{attention, text};
 
@@ -51,7 +52,9 @@ pub(super) fn sessions(tx: &Tx, sessions: Vec<Session>) -> Result<Vec<SessionVie
 
 pub(super) fn session(tx: &Tx, session: Session) -> Result<SessionView, Refusal> {
     let pending = session.pending().map(str::to_owned);
-    let Session { id, role, live, status, cost_usd, tokens, services, ports, .. } = session;
+    let subagent = session.subagent.map(|it| SubagentView { id: it.brief.id, report: it.report });
+    let Session { last_seen, id, role, live, status, cost_usd, tokens, services, ports, .. } =
+        session;
     let ports = if live { ports } else { Vec::new() };
     Ok(SessionView {
         has_mail: live && tx.has_mail(&id)?,
@@ -64,5 +67,7 @@ pub(super) fn session(tx: &Tx, session: Session) -> Result<SessionView, Refusal>
         services,
         ports,
         pending,
+        last_seen,
+        subagent,
     })
 }

@@ -39,6 +39,9 @@ pub enum Command {
     /// Describe an area of the project for the agents that work on it
     #[command(subcommand)]
     Tag(Tag),
+    /// List or clear away the worktrees that subagents have worked in
+    #[command(subcommand)]
+    Worktree(super::worktree::Command),
     /// Check git, the agent, its login, the forge and the sandbox
     Doctor(Agent),
     /// Run a card in a sample repository, with a script as the agent

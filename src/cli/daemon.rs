@@ -20,6 +20,7 @@ pub async fn run(env: &Env) -> Result<u8, Error> {
             Box::new(Supervisor::builder()),
             Box::new(Supervisor::review()),
             Box::new(Supervisor::tui()),
+            Box::new(Supervisor::subagent()),
         ],
     };
     let exit = pod::run(config, sources, secrets).await.unwrap_or_else(|error| {

@@ -17,6 +17,7 @@ mod serve;
 mod settings;
 mod skills;
 mod surface;
+mod worktree;
 
 use std::process::ExitCode;
 
@@ -83,6 +84,9 @@ fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
         }
         Command::Card(command) => {
             finish(in_runtime(env, async { cards::card(command, settings()?, json).await }))
+        }
+        Command::Worktree(command) => {
+            finish(in_runtime(env, async { worktree::run(command, settings()?, json).await }))
         }
         Command::Tag(command) => {
             finish(in_runtime(env, async { cards::tag(command, settings()?, json).await }))

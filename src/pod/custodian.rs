@@ -10,7 +10,7 @@ use super::lifeline::Answer;
 use super::services::{self, Services};
 use super::session::Session;
 use super::{Parent, credentials};
-use crate::protocol::{Failure, Stage};
+use crate::protocol::{Failure, Role, Stage};
 use crate::rules::backoff::Backoff;
 use crate::rules::text;
 use crate::workspace::{Checkout, Workspace};
@@ -134,7 +134,8 @@ async fn enter(session: &Rc<Session>, branch: Option<&str>) -> Result<Rc<Workspa
     checkout.set_tenant(true)?;
     let workspace = session.keeper.hold(Workspace::new(checkout, pin)?)?;
     report_tampering(session, &workspace)?;
-    let notes = workspace.enter().await?;
+    // A host's subagents have worktrees, so the checkout stays as its person left it.
+    let notes = if session.role() == Role::Host { Vec::new() } else { workspace.enter().await? };
     // The card's branch has its own versions of the watched files that are tracked.
     workspace.trust_as_it_stands()?;
     notes.iter().for_each(|note| session.chat(note));

@@ -13,6 +13,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::session::Session;
+use super::subagents::own;
 use super::{credentials, tools};
 use crate::harness::Order;
 use crate::process;
@@ -104,9 +105,15 @@ async fn dispatch(session: &Rc<Session>, Knock { key, request }: Knock) -> Reply
             credentials::report_rejection(session, &origin);
             Ok(Value::Null)
         }
+        (Request::NameTools, Some(guest)) => {
+            let listed = own::listed_tools(session);
+            Ok(rights::tools_left(guest.role, listed.as_deref())
+                .map(|tool| tool.as_str())
+                .collect())
+        }
         (Request::ListTools, Some(guest)) => {
             tell(&guest, Order::ToolsListed);
-            Ok(rights::tools_of(guest.role).map(|tool| tool.as_str()).collect())
+            Ok(Value::Null)
         }
         (Request::CallTool { name, arguments }, Some(guest)) => tokio::select! {
             reply = tools::call(session, guest.role, &name, arguments) => reply,

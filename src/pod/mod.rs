@@ -18,6 +18,7 @@ mod services;
 mod session;
 mod shell;
 mod shutdown;
+mod subagents;
 mod tools;
 mod transcript;
 

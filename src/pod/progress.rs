@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
+use crate::protocol::subagents::Report;
 use crate::protocol::{Port, Role, Secret, Tokens};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,8 @@ pub struct Progress {
     pub published: Option<String>,
     /// Whether that head was pushed since the last message.
     pub just_published: bool,
+    /// A subagent's result, once that is fixed.
+    pub report: Option<Report>,
     pub cost_usd: Option<f64>,
     pub tokens: Option<Tokens>,
     /// As the board last heard them.

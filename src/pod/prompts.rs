@@ -77,6 +77,22 @@ pub fn brief(role: Role, card: &Card, pin: &Pin, asides: &[String]) -> String {
     parts.join("\n\n")
 }
 
+pub fn in_worktree(pin: &Pin, role: Role) -> String {
+    let duty =
+        if role.writes() { " Commit your work there. Nothing pushes or merges it." } else { "" };
+    format!(
+        "You are in a worktree of your own, on the branch {}, from {}.{duty}",
+        pin.branch, pin.base_ref
+    )
+}
+
+pub fn still_at_work(subagents: &[String]) -> String {
+    format!(
+        "These subagents of yours are still at work, and each result will come as a message: {}.",
+        subagents.join(", ")
+    )
+}
+
 pub fn earlier_message(text: &str) -> String {
     format!("An earlier message on this card:\n{text}")
 }

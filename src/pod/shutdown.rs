@@ -8,8 +8,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::children::ChildSessionSource;
 use super::session::Session;
+use super::subagents::own;
 use super::{Exit, keeper, recording, transcript};
 use crate::protocol::Status;
+use crate::protocol::subagents::{Ending, Report};
 use crate::rules::lifecycle::Phase;
 use crate::{process, rules::text};
 
@@ -67,6 +69,11 @@ pub async fn run(
     }
 
     let for_good = saved && matches!(reason, Reason::Timer(_) | Reason::Stopped | Reason::Finished);
+    if for_good {
+        let settled = session.progress.get().report.clone();
+        let report = settled.unwrap_or_else(|| Report::new(Ending::Stopped, ""));
+        let _ = timeout_at(deadline, own::send(session, report)).await;
+    }
     let told = tell_board(session, for_good).await;
     if for_good && told && session.welcome.borrow().stores_files {
         let _ = std::fs::remove_dir_all(session.config.session_dir());

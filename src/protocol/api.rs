@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::calls::{Empty, Seen};
+use super::subagents::{Assignment, SubagentView};
 use super::surface::{Caller, Findings, Pending};
 use super::{
     AgentMode, Attachment, Card, CardSummary, ChatLine, Event, Port, Role, RunnerMode, Secret,
@@ -75,6 +76,12 @@ requests! {
     "stop": Stop { pub card: String } -> CardView,
     /// Starts an agent's TUI (`adhoc`) or a `shell` in the card's pod.
     "openTerminal": OpenTerminal { pub card: String, pub mode: Option<RunnerMode> } -> SessionView,
+    /// Starts a subagent in the card's pod, unless the card has one with this id. Its result is
+    /// in its session's view.
+    "startSubagent": StartSubagent { pub card: String, pub id: String, pub assignment: Assignment } -> SessionView,
+    /// Sends a subagent a message. With no text, it only starts again one that was cut short.
+    "resumeSubagent": ResumeSubagent { pub card: String, pub id: String, pub text: String } -> SessionView,
+    "stopSubagent": StopSubagent { pub card: String, pub id: String } -> SessionView,
     /// The cards that have changed since `after`, once there are any. With -1 it gives all, at once.
     "watchBoard": WatchBoard { pub after: i64 } -> BoardNews,
     /// The card, without its chat, once its `version` is above `after`.
@@ -249,6 +256,8 @@ pub struct SessionView {
     pub ports: Vec<Port>,
     /// Why its pod has not started.
     pub pending: Option<String>,
+    pub last_seen: Timestamp,
+    pub subagent: Option<SubagentView>,
 }
 
 impl SessionView {

@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::subagents::{Assignment, Brief, Expected};
 use super::{Card, Refusal, Role, Secret, Sequenced, or_default};
 
 pub const PREFIX: &str = "agentSessionService:";
@@ -29,6 +30,7 @@ calls! {
     "callTool": CallTool -> Value,
     "reportBuilderSpawnFailure": ReportBuilderSpawnFailure -> Empty,
     "reportReviewSpawnFailure": ReportReviewSpawnFailure -> Empty,
+    "expectedResults": ExpectedResults -> Expectations,
     "refreshToken": RefreshToken -> Token,
     "refreshGitCredential": RefreshGitCredential -> Token,
     "reportGitCredentialFailure": ReportGitCredentialFailure -> Empty,
@@ -67,6 +69,21 @@ pub struct Welcome {
     /// The agent's conversation, if the board holds its transcript.
     #[serde(deserialize_with = "or_default")]
     pub conversation: Option<String>,
+    /// Set for a subagent.
+    #[serde(deserialize_with = "or_default")]
+    pub brief: Option<Brief>,
+    /// The results of this session's subagents that it has yet to take.
+    #[serde(deserialize_with = "or_default")]
+    pub expected: Vec<Expected>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExpectedResults {}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Expectations {
+    pub expected: Vec<Expected>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,6 +123,10 @@ pub enum Seen {
         keep_text: bool,
     },
     NoDiff,
+    /// A subagent's role as its file has it, and its worktree's base as git has it.
+    Assigned {
+        assignment: Box<Assignment>,
+    },
     /// The commit that a guide or a review is about.
     Commit {
         head: String,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::subagents::Report;
 use super::{Role, Stage, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,7 +52,12 @@ pub enum Event {
     /// The session completed its card, and then changed files after all.
     CompletionWithdrawn,
     Checks(CheckReport),
-    /// A terminal child could not be started or kept running.
+    /// A subagent's result.
+    Reported {
+        report: Box<Report>,
+        had_turn: bool,
+    },
+    /// A terminal or a subagent could not be started or kept running.
     ChildFailed {
         session_id: String,
         error: String,

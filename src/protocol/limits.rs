@@ -13,6 +13,12 @@ pub const ATTACHMENT: u64 = 25 * 1024 * 1024;
 pub const CARD_CHILDREN: usize = 200;
 /// Live child sessions in one pod.
 pub const SESSION_CHILDREN: usize = 32;
+/// Subagents that a pod's agents have at work at once.
+pub const LIVE_SUBAGENTS: usize = 8;
+/// Starts and resumes of subagents in one pod, so that a loop of them ends.
+pub const SUBAGENT_RUNS: usize = 200;
+/// A subagent's task with its instructions, a message to it, or its result.
+pub const SUBAGENT_TEXT: usize = 300_000;
 /// Tool calls of one session in a minute.
 pub const CALLS_PER_MINUTE: u32 = 3000;
 /// An untracked file above this stays out of commits and snapshots.

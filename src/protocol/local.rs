@@ -15,6 +15,8 @@ pub struct Knock {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Gives the names of the session's tools.
+    NameTools,
+    /// Says that the agent has taken them in.
     ListTools,
     CallTool {
         name: String,

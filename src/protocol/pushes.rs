@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::subagents::Profile;
 use super::{AgentMode, RunnerMode, Secret};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub enum Push {
     SpawnReview(Spawn),
     #[serde(rename = "session:spawnTui")]
     SpawnTui(Spawn),
+    #[serde(rename = "session:spawnSubagent")]
+    SpawnSubagent(Spawn),
     #[serde(rename = "session:pullBranch")]
     PullBranch { branch: Option<String> },
     /// CI for plain git. It is confirmed once its result has been sent.
@@ -63,6 +66,12 @@ pub struct Spawn {
     pub pr_number: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent_name: Option<String>,
+    /// A subagent's agent and model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Box<Profile>>,
+    /// It can't change the card's checkout.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
 }
 
 /// A push as it arrived. A malformed one keeps its id, so that it can be confirmed and not resent.

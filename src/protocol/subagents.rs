@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentKind, Attachment, Role, Verdict};
+use super::{AgentKind, Attachment, Failure, Role, Verdict};
 
 /// The `source` of a subagent's result on its way to its parent.
 pub const FROM_SUBAGENT: &str = "subagent";
@@ -49,10 +49,14 @@ pub struct Profile {
 pub struct Brief {
     pub id: String,
     pub assignment: Assignment,
+    /// An earlier session has had a turn on the task.
+    pub knows_task: bool,
     /// What it was resumed with.
     pub message: Option<String>,
     /// The session before it ended in mid-work.
     pub interrupted: bool,
+    /// This session has given its result.
+    pub reported: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +73,8 @@ pub struct Report {
     pub ending: Ending,
     /// Its summary, last words, failure, question or review.
     pub text: String,
+    /// Whether another try could help one that failed.
+    pub retryable: bool,
     pub verdict: Option<Verdict>,
     #[serde(default)]
     pub attachments: Vec<Attachment>,
@@ -78,7 +84,20 @@ pub struct Report {
 impl Report {
     pub fn new(ending: Ending, text: impl ToString) -> Self {
         let text = text.to_string();
-        Self { ending, text, verdict: None, attachments: Vec::new(), worktree: None }
+        Self {
+            ending,
+            text,
+            retryable: false,
+            verdict: None,
+            attachments: Vec::new(),
+            worktree: None,
+        }
+    }
+}
+
+impl From<&Failure> for Report {
+    fn from(failure: &Failure) -> Self {
+        Self { retryable: failure.retryable, ..Self::new(Ending::Failed, failure) }
     }
 }
 

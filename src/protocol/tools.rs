@@ -196,6 +196,52 @@ tools! {
         /// One question that a person can answer.
         pub question: String,
     }
+
+    /// Starts another agent on a task, and returns at once. Its result, failure or question comes
+    /// to you as a message, so go on with other work or end your turn.
+    "subagent" => StartSubagent {
+        /// All that it needs to know. It sees nothing of your conversation.
+        pub task: String,
+        /// One of the roles that get_connection_context lists.
+        pub role: Option<String>,
+        /// Gives it a checkout of its own. Without this, it works in yours.
+        pub worktree: Option<NewWorktree>,
+    }
+
+    /// Sends one of your subagents a message. One that has ended goes on where it stopped.
+    "subagent_resume" => ResumeSubagent {
+        pub id: String,
+        #[serde(alias = "task")]
+        pub message: String,
+    }
+
+    /// Ends one of your subagents, and returns the state of its worktree, which is kept.
+    "subagent_stop" => StopSubagent {
+        pub id: String,
+    }
+
+    /// Asks whoever gave you the task for help. End your turn after it: the answer resumes you.
+    "caller_ping" => CallerPing {
+        #[serde(alias = "question")]
+        pub message: String,
+    }
+
+    /// Gives your result to whoever gave you the task. End your turn after it.
+    "subagent_done" => SubagentDone {
+        /// Default: your last words.
+        #[serde(alias = "result", alias = "message")]
+        pub summary: Option<String>,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+pub struct NewWorktree {
+    /// A new branch.
+    pub branch: String,
+    /// The branch, tag or commit to start from. Default: your last commit, without loose edits.
+    pub base: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

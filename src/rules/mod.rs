@@ -15,6 +15,8 @@ pub mod pack;
 pub mod permission;
 pub mod queue;
 pub mod rights;
+pub mod roles;
+pub mod subagents;
 pub mod text;
 pub mod turn;
 pub mod withhold;

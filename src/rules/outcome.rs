@@ -112,6 +112,7 @@ impl Outcome {
 /// Whether nothing more will happen in these sessions unless a person speaks.
 pub fn at_rest(sessions: &[SessionView]) -> bool {
     sessions.iter().filter(|session| session.live).all(|session| match session.status {
+        _ if session.role.is_subagent() => false,
         Status::Failed(_) | Status::Stuck { .. } => true,
         Status::Idle | Status::Dormant => !session.has_mail,
         _ => false,

@@ -33,6 +33,8 @@ pub struct Standing {
     pub reminders: u32,
     /// A person has asked for the turn to end.
     pub interrupted: bool,
+    /// A subagent's result is still to come, and will start another turn.
+    pub awaits_results: bool,
     pub error: Option<Failure>,
 }
 
@@ -45,6 +47,8 @@ pub enum Next {
     Publish,
     Complete,
     SkipPlanning,
+    /// A subagent ends, with its last words as its result if it gave none.
+    Report,
     Fail(Failure),
 }
 
@@ -63,6 +67,8 @@ pub fn after_turn(standing: &Standing) -> Next {
     let fail = |stage, reason| Next::Fail(Failure::transient(stage, reason));
 
     match (role, &standing.error) {
+        _ if standing.awaits_results => Next::Idle,
+        _ if concluded && role.is_subagent() => Next::Report,
         (Role::Planner, _) if concluded && !auto => Next::Idle,
         _ if concluded => Next::Dormant,
         // The pull request is a fact, whatever became of the agent after it. But one from before
@@ -80,6 +86,8 @@ pub fn after_turn(standing: &Standing) -> Next {
         (Role::Planner, _) => {
             remind_or(Owed::Plan, fail(Stage::Plan, "the planner stopped without finishing a plan"))
         }
+        (Role::Subagent | Role::Reader, _) => Next::Report,
+        (Role::Qa, _) => remind_or(Owed::Verdict, Next::Report),
         (Role::Review, _) => remind_or(Owed::Verdict, Next::Idle),
         _ if work == Work::Unpublished => remind_or(Owed::PullRequest, Next::Publish),
         _ if answered => remind_or(Owed::ChangeOrAnswer, Next::Complete),
@@ -119,6 +127,7 @@ mod tests {
             answered: false,
             reminders: 0,
             interrupted: false,
+            awaits_results: false,
             error: None,
         }
     }

@@ -19,6 +19,7 @@ mod record;
 mod remote;
 mod restore;
 mod review;
+mod roles;
 mod sandbox;
 mod script;
 mod sign;

@@ -2,6 +2,7 @@
 
 use super::{Session, Tx, doc, to_doc};
 use crate::protocol::api::Entry;
+use crate::protocol::subagents::FROM_PARENT;
 use crate::protocol::{Event, Push, Refusal};
 
 impl Tx<'_> {
@@ -30,8 +31,10 @@ impl Tx<'_> {
 
     /// The card's messages that no turn has begun on, with the session that each is for.
     pub fn queued(&self, card: &str) -> Result<Vec<(i64, Option<String>, Push)>, Refusal> {
-        let query = "SELECT id, session, doc FROM pushes WHERE card = ?1 AND is_message AND NOT handled ORDER BY id";
-        self.all(query, [card], |row| Ok((row.get(0)?, row.get(1)?, doc(row)?)))
+        let query =
+            "SELECT id, session, doc FROM pushes WHERE card = ?1 AND is_message AND NOT handled
+                     AND doc ->> '$.data.source' IS NOT ?2 ORDER BY id";
+        self.all(query, [card, FROM_PARENT], |row| Ok((row.get(0)?, row.get(1)?, doc(row)?)))
     }
 
     /// Says whether there was such a message.
@@ -63,8 +66,10 @@ impl Tx<'_> {
             "DELETE FROM pushes WHERE session = ?1 AND NOT handled AND NOT is_message",
             [session],
         )?;
-        self.run("UPDATE pushes SET session = NULL WHERE session = ?1 AND NOT handled", [session])
-            .map(drop)
+        // A subagent's stay where they are, since they are for no one else.
+        let statement = "UPDATE pushes SET session = NULL WHERE session = ?1 AND NOT handled
+                         AND doc ->> '$.data.source' IS NOT ?2";
+        self.run(statement, [session, FROM_PARENT]).map(drop)
     }
 
     /// The results of calls that a process made before it died. A person's answer still counts.
@@ -89,8 +94,9 @@ impl Tx<'_> {
     /// The messages that an agent has taken, newest first: people's, and with `all` the board's too.
     pub fn delivered(&self, card: &str, all: bool, most: u32) -> Result<Vec<Push>, Refusal> {
         let query = "SELECT doc FROM pushes WHERE card = ?1 AND is_message AND handled
+                     AND doc ->> '$.data.source' IS NOT ?4
                      AND (?3 OR doc ->> '$.data.source' = 'user') ORDER BY id DESC LIMIT ?2";
-        self.all(query, (card, most, all), doc)
+        self.all(query, (card, most, all, FROM_PARENT), doc)
     }
 
     pub fn announce(&self, card: &str, author: &str, event: &Event) -> Result<(), Refusal> {

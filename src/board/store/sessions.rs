@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Tx, doc, to_doc};
+use crate::board::subagents::Subagent;
 use crate::protocol::api::ProcessId;
 use crate::protocol::{Port, Refusal, Role, RunnerMode, Service, Status, Timestamp, Tokens, Until};
 
@@ -37,6 +38,7 @@ pub struct Session {
     pub ports: Vec<Port>,
     /// Set if the board's own launcher runs this session as a pod's main process.
     pub pod: Option<Pod>,
+    pub subagent: Option<Box<Subagent>>,
     pub terms: Terms,
 }
 
@@ -69,6 +71,11 @@ impl Terms {
 }
 
 impl Session {
+    /// The only tools that a subagent's role file leaves it, if that lists any.
+    pub fn listed_tools(&self) -> Option<&[String]> {
+        self.subagent.as_ref()?.brief.assignment.profile.tools.as_deref()
+    }
+
     pub fn is_main(&self) -> bool {
         self.id == self.lease
     }
@@ -87,7 +94,7 @@ impl Session {
         match self.mode {
             RunnerMode::Plan => "plan",
             RunnerMode::Task | RunnerMode::Pack => "build",
-            _ => &self.id,
+            _ => self.subagent.as_ref().map_or(&self.id, |subagent| &subagent.lane),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::pod::lifeline::{Answer, Ask, Line};
 use crate::pod::session::Session;
-use crate::pod::{Exit, credentials, custodian};
+use crate::pod::{Exit, credentials, custodian, subagents};
 use crate::process::{Child, Context};
 use crate::protocol::{Claims, RunnerMode, Spawn, vars};
 use crate::rules::backoff::Backoff;
@@ -91,6 +91,9 @@ fn start(session: &Session, spawn: &Spawn, mode: RunnerMode) -> io::Result<(Chil
     env.set(vars::CHECKOUT_REF, spawn.checkout_ref.as_deref().unwrap_or_default());
     if let Some(name) = &spawn.agent_name {
         env.set(vars::AGENT_NAME, name);
+    }
+    if let Some(profile) = &spawn.profile {
+        subagents::apply(profile, &mut env);
     }
     env.set("TMPDIR", &config.site.scratch);
     let (ours, theirs) = UnixStream::pair()?;

@@ -35,6 +35,7 @@ enum Kind {
     Builder,
     Review,
     Tui,
+    Subagent,
 }
 
 pub struct Supervisor {
@@ -55,6 +56,10 @@ impl Supervisor {
         Self { kind: Kind::Tui, ..Self::builder() }
     }
 
+    pub fn subagent() -> Self {
+        Self { kind: Kind::Subagent, ..Self::builder() }
+    }
+
     /// The child's mode, if one more child of that mode may start.
     fn admit(&self, spawn: &Spawn) -> Result<RunnerMode, String> {
         use RunnerMode::*;
@@ -65,6 +70,7 @@ impl Supervisor {
         match (self.kind, spawn.mode) {
             (Kind::Builder, mode @ (None | Some(Task | Pack))) => Ok(mode.unwrap_or(Task)),
             (Kind::Review, _) => Ok(Review),
+            (Kind::Subagent, _) => Ok(Subagent),
             (Kind::Tui, Some(mode @ (Adhoc | Shell))) => Ok(mode),
             (Kind::Builder, _) => Err("a builder's mode is task or pack".to_owned()),
             (Kind::Tui, _) => Err("a terminal's mode is adhoc or shell".to_owned()),
@@ -78,6 +84,7 @@ impl ChildSessionSource for Supervisor {
             Kind::Builder => "builder",
             Kind::Review => "review",
             Kind::Tui => "tui",
+            Kind::Subagent => "subagent",
         }
     }
 
@@ -94,6 +101,7 @@ impl ChildSessionSource for Supervisor {
         let spawn = match (self.kind, push) {
             (Kind::Builder, Push::SpawnBuilder(spawn))
             | (Kind::Review, Push::SpawnReview(spawn))
+            | (Kind::Subagent, Push::SpawnSubagent(spawn))
             | (Kind::Tui, Push::SpawnTui(spawn)) => spawn.clone(),
             _ => return false,
         };
@@ -106,7 +114,11 @@ impl ChildSessionSource for Supervisor {
         let task = tokio::task::spawn_local(async move {
             tracing::info!(kind = %name, id = %spawn.session_id, "spawning a child");
             let supervised = async { child::supervise(&session, &spawn, mode?).await };
-            if let Err(error) = session.keeper.custodian.beside_writer(supervised).await {
+            let ended = match spawn.read_only {
+                true => supervised.await,
+                false => session.keeper.custodian.beside_writer(supervised).await,
+            };
+            if let Err(error) = ended {
                 tracing::error!(kind = %name, id = %spawn.session_id, "child failed: {error}");
                 tokio::select! {
                     () = report(&session, kind, spawn.session_id, session.clean(&error)) => {}
@@ -132,7 +144,9 @@ async fn report(session: &Session, kind: Kind, id: String, error: String) {
         Kind::Review => {
             connection.call(&ReportReviewSpawnFailure { review_session_id: id, error }).await
         }
-        Kind::Tui => return session.outbox.send(Event::ChildFailed { session_id: id, error }),
+        Kind::Tui | Kind::Subagent => {
+            return session.outbox.send(Event::ChildFailed { session_id: id, error });
+        }
     };
     if let Err(refusal) = reported {
         tracing::error!("the child's failure was not reported: {refusal}");

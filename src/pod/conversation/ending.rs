@@ -5,7 +5,9 @@ use tokio::time::Instant;
 
 use super::{Conversation, Turn};
 use crate::pod::prompts;
+use crate::pod::subagents::parent;
 use crate::pod::tools::{self, Declined};
+use crate::protocol::subagents::{Ending, Report};
 use crate::protocol::tools::{CreatePullRequest, ToolName};
 use crate::protocol::{
     AgentMode, CardStatus, Event, Failure, Place, Role, RunnerMode, Stage, Status,
@@ -48,7 +50,9 @@ impl Conversation {
             return Err(failure);
         }
         self.check_completion().await?;
-        let mut next = turn::after_turn(&self.standing(error.clone()).await?);
+        let awaits_results = parent::awaits_results(&session).await?;
+        let standing = Standing { awaits_results, ..self.standing(error.clone()).await? };
+        let mut next = turn::after_turn(&standing);
         if next == Next::SkipPlanning {
             session.outbox.send(Event::PlanningSkipped);
             session.change_modes(|modes| modes.on_planning_finished());
@@ -57,7 +61,7 @@ impl Conversation {
         self.take_inputs().await;
         let role = session.role();
         self.must_open |= self.has_new_duty();
-        if self.must_open || !self.queue.is_empty() {
+        if self.must_open || awaits_results || !self.queue.is_empty() {
             if let Some(failure) = error {
                 session
                     .chat(&format!("A turn failed, and the next one goes on from it: {failure}"));
@@ -66,6 +70,7 @@ impl Conversation {
         }
         match next {
             Next::Idle | Next::SkipPlanning => self.rest(Status::Idle),
+            Next::Report => self.settle(Report::new(Ending::Done, "")),
             Next::Dormant => self.go_dormant().await,
             Next::Remind(owed) => {
                 self.reminders += 1;
@@ -122,6 +127,7 @@ impl Conversation {
             answered: progress.answered,
             reminders: self.reminders,
             interrupted: *session.interrupted.borrow(),
+            awaits_results: false,
             error,
         })
     }
@@ -183,6 +189,7 @@ impl Conversation {
         self.queue.drop_own_prompts();
         (self.halted, self.must_open, self.reminders) = (true, false, 0);
         self.crashes.reset();
+        self.settle(Report::from(&failure));
         self.resting = Some((Status::Failed(failure), self.save()));
     }
 

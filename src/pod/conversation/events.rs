@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Conversation, Turn, check_file_modes};
 use crate::harness::{Event, TurnEnd};
 use crate::pod::progress::Transcript;
-use crate::protocol::Status;
+use crate::protocol::{Failure, Stage, Status};
 use crate::rules::text;
 
 impl Conversation {
@@ -17,6 +17,11 @@ impl Conversation {
             Event::TurnStarted { prompted } => self.on_turn_started(prompted),
             Event::TurnEnded(end) => self.on_turn_ended(end).await,
             Event::Crashed(reason) => self.on_crash(reason).await,
+            // No one is watching a subagent's terminal, and its parent is waiting.
+            Event::Stuck { screen } if self.session.role().is_subagent() => {
+                let reason = format!("the agent is stuck on this screen:\n{screen}");
+                self.fail(Failure::permanent(Stage::Agent, reason)).await;
+            }
             Event::Stuck { screen } => self.session.set_status(Status::Stuck { screen }),
             other => self.record(other),
         }
@@ -100,7 +105,10 @@ impl Conversation {
             _ if matches!(self.turn, Turn::Sent(_)) => {}
             TurnEnd::Done { reply, background } => {
                 self.crashes.reset();
-                session.reply(&reply);
+                match session.role().is_subagent() {
+                    true => self.last_words += &format!("\n\n{reply}"),
+                    false => session.reply(&reply),
+                }
                 let waits = !background.is_empty();
                 self.turn = Turn::Background(background);
                 if waits && self.stop_at.is_none() && !self.is_handed_over().await {

@@ -1,11 +1,16 @@
 //! Holds a read-only turn to the file modes that it found, since the kernel doesn't guard them.
 
 use crate::pod::session::Session;
+use crate::pod::subagents::parent;
 use crate::protocol::Role;
 use crate::rules::text;
 
 /// Before a read-only turn in the shared checkout, while nothing else is changing it.
 pub async fn note_file_modes(session: &Session, role: Role) {
+    if !parent::at_work(session).is_empty() {
+        // Its subagents have gone on since its last turn, and are read-only too.
+        check_file_modes(session);
+    }
     let quiet = session.keeper.custodian.quiet_spell().filter(|_| role == Role::Planner);
     let (Some(spell), Ok(workspace)) = (quiet, session.keeper.workspace()) else { return };
     session.file_modes.replace(workspace.file_modes().await.ok().map(|modes| (modes, spell)));

@@ -6,9 +6,11 @@ use super::Conversation;
 use crate::disk;
 use crate::harness::{Agent, Launch};
 use crate::pod::session::Session;
+use crate::pod::subagents::own;
 use crate::pod::{keeper, prompts, transcript};
 use crate::process::Context;
 use crate::protocol::{Failure, Role, Stage, vars};
+use crate::rules::rights;
 use crate::workspace::{NamedAgent, Workspace};
 
 impl Conversation {
@@ -26,6 +28,11 @@ impl Conversation {
             }
             more => notes.extend(more),
         }
+        let profile =
+            own::brief(&session).map(|it| it.assignment.profile.clone()).unwrap_or_default();
+        instructions.extend(profile.instructions.map(|more| format!("\n\n{more}")));
+        let own_tools =
+            |listed: Vec<String>| listed.into_iter().filter(|it| rights::ours(it).is_none());
         let home = config.agent_home();
         let mut needs = config.harness.prepare(&home)?;
         let dir = working_dir(&session, &workspace, role).await?;
@@ -51,7 +58,7 @@ impl Conversation {
             terminal: session.terminal.clone(),
             secrets: session.secrets.clone(),
             instructions,
-            tools: None,
+            tools: profile.tools.map(|listed| own_tools(listed).collect()),
             model: named.model,
             settings: named.settings,
             resume: resumed.map(|transcript| (transcript.id, transcript.path)),
@@ -109,6 +116,7 @@ pub fn furnish(session: &Session, mut context: Context, role: Role) -> Result<Co
     let path = std::env::join_paths([bin].into_iter().chain(std::env::split_paths(&inherited)));
     context.env.set("PATH", path.map_err(|error| Failure::permanent(Stage::Agent, error))?);
     context.env.set(vars::ROLE, role.as_str());
+    own::introduce(session, &mut context.env);
     context.env.set(vars::TASK_ID, &session.config.task_id);
     context.env.set(vars::SESSION_ID, &session.config.session_id);
     context.env.set(vars::SESSION_SOCKET, session.door.invite(role));

@@ -8,6 +8,7 @@ mod interrupt;
 mod launch;
 mod opening;
 mod queue;
+mod result;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -65,6 +66,8 @@ struct Conversation {
     stop_at: Option<Instant>,
     /// What this turn's prompt said of the card and the workspace.
     briefing: String,
+    /// What a subagent has said at the end of its turns.
+    last_words: String,
     reminders: u32,
     crashes: Backoff,
     /// The status to report once this snapshot is done, unless a message comes first.
@@ -83,6 +86,7 @@ pub async fn run(session: Rc<Session>, inputs: UnboundedReceiver<Input>) {
         last_sign: Instant::now(),
         stop_at: None,
         briefing: String::new(),
+        last_words: String::new(),
         reminders: 0,
         crashes: Backoff::new(Duration::from_millis(250), Duration::from_secs(5)),
         resting: None,
@@ -99,6 +103,7 @@ impl Conversation {
         let mut doomed = self.session.doomed.subscribe();
         let mut interrupted = self.session.interrupted.subscribe();
         loop {
+            self.end_if_settled().await;
             self.take_inputs().await;
             self.forget_spent_interrupt();
             if self.has_next_turn() {

@@ -4,6 +4,7 @@ use super::Conversation;
 use super::queue::First;
 use crate::pod::progress::{Prompt, Transcript};
 use crate::pod::prompts;
+use crate::pod::subagents::{own, parent};
 use crate::pod::transcript::Contents;
 use crate::protocol::{Failure, Role};
 use crate::rules::opening::{self, Body, CutShort, Memory, Opening, Preface, Start};
@@ -18,6 +19,8 @@ impl Conversation {
     ) -> Result<Option<First>, Failure> {
         let (session, progress) = (&self.session, self.session.progress.get().clone());
         let memory = match resumed {
+            // Each session of a subagent has its own first prompt, whatever it remembers.
+            Some(_) if role.is_subagent() && progress.briefed.is_none() => Memory::Blank,
             Some(_) => Memory::Resumed,
             None if progress.conversation.is_some() && progress.briefed.is_some() => Memory::Lost,
             None => Memory::Blank,
@@ -58,12 +61,17 @@ impl Conversation {
         missed.retain(|text| again.as_ref().is_none_or(|turn| !turn.text.contains(text)));
         let mut news = notes;
         news.extend(missed.iter().map(|text| prompts::earlier_message(text)));
+        let at_work = parent::at_work(session);
+        news.extend((!at_work.is_empty()).then(|| prompts::still_at_work(&at_work)));
         let preface = match preface {
             Preface::None => String::new(),
             Preface::News => news.join("\n\n"),
-            Preface::Card => {
-                prompts::brief(role, &session.card(), &session.keeper.workspace()?.pin, &news)
-            }
+            Preface::Card => match own::first_prompt(session, resumed.is_some(), &news) {
+                Some(task) => task,
+                None => {
+                    prompts::brief(role, &session.card(), &session.keeper.workspace()?.pin, &news)
+                }
+            },
         };
         Ok(Some(match (body, again) {
             (Body::NextMessage, _) => First::BeforeMessage(preface),

@@ -6,9 +6,9 @@ use tokio::task::spawn_local;
 use super::{Runner, Work};
 use crate::pod::lifeline::Ask;
 use crate::pod::shutdown::Reason;
-use crate::pod::{conversation, shell};
+use crate::pod::{conversation, keeper, shell};
 use crate::protocol::calls::Welcome;
-use crate::protocol::{Role, RunnerMode};
+use crate::protocol::{Role, RunnerMode, Status};
 use crate::rules::mode::ModeController;
 
 impl Runner {
@@ -17,6 +17,8 @@ impl Runner {
         self.unlinked_since = None;
         if self.work.is_some() {
             self.catch_up(welcome);
+        } else if self.session.config.runner == RunnerMode::Subagent && welcome.brief.is_none() {
+            return Some(Reason::Hopeless("the board sent no task for this subagent".to_owned()));
         } else if welcome.card.is_some() || self.session.config.runner == RunnerMode::Shell {
             self.take_stock(welcome);
             self.work = Some(self.begin());
@@ -30,7 +32,9 @@ impl Runner {
         let (session, config) = (&self.session, &self.session.config);
         let card = welcome.card.clone().unwrap_or_default();
         self.greeted_mode = card.agent_mode;
-        if !config.is_child() {
+        if let Some(brief) = &welcome.brief {
+            session.modes.set(ModeController::subagent(brief.assignment.role));
+        } else if !config.is_child() {
             let mut modes = match welcome.role.or(session.progress.get().role) {
                 Some(role) => ModeController::resume(config.runner, config.agent_mode, role),
                 None => ModeController::new(config.runner, config.agent_mode, card.has_plan()),
@@ -57,6 +61,12 @@ impl Runner {
         let task = spawn_local(async move {
             if session.role() == Role::Shell {
                 return shell::run(session).await.map_err(|failure| failure.reason);
+            }
+            if session.role() == Role::Host {
+                let prepared = keeper::prepare(&session, false).await;
+                session.set_status(prepared.map_or_else(Status::Failed, |_| Status::Idle));
+                session.closed().await;
+                return Ok(());
             }
             conversation::run(session, input_end).await;
             Ok(())

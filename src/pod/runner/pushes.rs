@@ -35,8 +35,8 @@ impl Runner {
             }
         };
         match next {
-            Next::Say(..) if self.session.role() == Role::Shell => {
-                tracing::warn!(id, "a shell takes no messages");
+            Next::Say(..) if matches!(self.session.role(), Role::Shell | Role::Host) => {
+                tracing::warn!(id, "a session with no agent takes no messages");
                 self.session.outbox.confirm(&id);
             }
             Next::Say(..) | Next::Check(_) if !self.begin_once(&id) => {}

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Runner;
 use crate::pod::shutdown::Reason;
+use crate::pod::subagents::parent;
 use crate::pod::{Parent, keeper, ports, transcript};
 use crate::rules::deferral::{self, Hold};
 use crate::rules::lifecycle::Due;
@@ -53,6 +54,7 @@ impl Runner {
         let lingers = session.lingering_until.get().is_some_and(|until| until > Instant::now());
         let checks = session.checking.try_lock().is_err();
         deferral::first_live_child(probes)
+            .or_else(|| parent::hold(session))
             .or(session.keeper.custodian.has_unsaved_work().then_some(Hold::UnsavedWork))
             .or(owes_board.then_some(Hold::UnsentEvents))
             .or((session.config.parent == Some(Parent::Run)).then_some(Hold::Run))

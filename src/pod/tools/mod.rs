@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::session::Session;
+use super::subagents::{own, parent};
 use super::{conversation, keeper};
 use crate::process;
 use crate::protocol::calls::{self, CallTool, Seen};
@@ -31,7 +32,10 @@ impl From<Failure> for Refusal {
 /// `role` is the one that the calling agent process was started with.
 pub async fn call(session: &Rc<Session>, role: Role, name: &str, mut arguments: Value) -> Reply {
     session.secrets.borrow().mask_json(&mut arguments);
-    let tool = rights::admit(role, name, arguments)?;
+    let tool = rights::admit(role, own::listed_tools(session).as_deref(), name, arguments)?;
+    if let Some(reply) = own::conclude(session, role, &tool) {
+        return reply;
+    }
     let seen = match &tool {
         Tool::GetConnectionContext(_) => return Ok(context(session, role)),
         Tool::CreatePullRequest(request) => {
@@ -39,6 +43,7 @@ pub async fn call(session: &Rc<Session>, role: Role, name: &str, mut arguments: 
                 .await
                 .map_err(Refusal::from);
         }
+        Tool::StartSubagent(call) => Some(parent::assign(session, role, call).await?),
         Tool::UploadAttachment(upload) => Some(attachment::upload(session, &upload.path).await?),
         Tool::UpdateTask(update) => check_update(session, role, update).await?,
         Tool::ForceUpdateTaskStatus(ForceUpdateTaskStatus { status }) => {
@@ -61,6 +66,9 @@ pub async fn call(session: &Rc<Session>, role: Role, name: &str, mut arguments: 
     };
     let completes = seen == Some(Seen::NoDiff);
     let result = ask_board(session, &tool, seen).await?;
+    if matches!(tool, Tool::StartSubagent(_) | Tool::ResumeSubagent(_)) {
+        parent::expect(session, &result);
+    }
     session.progress.update(|progress| progress.completed |= completes);
     take_note(session, role, &tool, completes || result["blocked"] == true);
     Ok(result)
@@ -77,6 +85,7 @@ fn context(session: &Session, role: Role) -> Value {
         "role": role,
         "branch": pin.map(|pin| &pin.branch),
         "baseBranch": pin.map(|pin| &pin.base),
+        "roles": workspace.as_ref().map(|workspace| workspace.roles()),
         "gates": pin.map(|pin| &pin.project.gates),
     })
 }
@@ -123,7 +132,8 @@ async fn await_result(session: &Session, mut pushed: oneshot::Receiver<Reply>) -
 fn take_note(session: &Session, role: Role, tool: &Tool, concludes: bool) {
     let concludes = concludes
         || matches!(tool, Tool::FinishPlanning(_) | Tool::SubmitReview(_) | Tool::ReportBlocked(_));
-    let answers = role.writes() && matches!(tool, Tool::PostToChat(_) | Tool::UploadAttachment(_));
+    let answers = rights::speaks_for_card(role)
+        && matches!(tool, Tool::PostToChat(_) | Tool::UploadAttachment(_));
     session.progress.update(|progress| {
         progress.concluded |= concludes;
         progress.answered |= answers;

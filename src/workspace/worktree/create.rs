@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::shelf::{Manifest, Slot};
+use super::shelf::{Manifest, Shelf, Slot};
 use crate::disk;
 use crate::protocol::subagents::Tree;
 use crate::protocol::{Failure, Stage};
@@ -79,10 +79,14 @@ impl Workspace {
             Some(_) => vec!["--", &path, branch],
             None => vec!["--no-track", "-b", branch, "--", &path, start],
         };
-        // Git reads every other worktree's entry, and fails on one that is half written.
-        let _one_at_a_time = lock(slot.folder.parent().unwrap_or(&slot.folder)).await?;
+        let _one_at_a_time = Shelf::of(&self.checkout)?.lock().await?;
         let add = [&["worktree", "add", "--quiet", "--no-checkout"][..], &target].concat();
         Ok(self.git.without_hooks().run(&add).await.map(drop)?)
+    }
+
+    /// Copies the ignored files that `conveyor.toml` lists into another checkout.
+    pub async fn bring_ignored(&self, to: &Path) -> Result<(), Failure> {
+        self.copy(&self.included_files().await?, to).await
     }
 
     /// The ignored files of this checkout that `conveyor.toml` lists.
@@ -122,13 +126,4 @@ impl Workspace {
         }
         Ok(())
     }
-}
-
-async fn lock(folder: &Path) -> Result<File, disk::Error> {
-    let file = File::open(folder).map_err(disk::at(folder))?;
-    if file.try_lock().is_ok() {
-        return Ok(file);
-    }
-    let locked = tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await;
-    locked.map_err(std::io::Error::other).flatten().map_err(disk::at(folder))
 }

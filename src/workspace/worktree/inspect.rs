@@ -17,6 +17,10 @@ impl Worktree {
 }
 
 impl Workspace {
+    pub async fn head(&self) -> Option<String> {
+        self.git.run(&["rev-parse", "--verify", "HEAD"]).await.ok()
+    }
+
     pub(super) async fn inspect(&self, slot: &Slot, against: &str) -> TreeReport {
         let (branch, base) = (self.pin.branch.clone(), self.pin.base_ref.clone());
         let mut report = TreeReport::unknown(Tree { branch, base, path: slot.folder.clone() });
@@ -26,7 +30,7 @@ impl Workspace {
         let changes = self.agents_changes().await;
         let head = match &changes {
             Ok(changes) => changes.head.commit.clone(),
-            Err(_) => self.git.run(&["rev-parse", "--verify", "HEAD"]).await.ok(),
+            Err(_) => self.head().await,
         };
         report.uncommitted = known(changes.as_ref().map(uncommitted));
         let Some(head) = head else { return report };

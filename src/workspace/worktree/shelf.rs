@@ -62,6 +62,13 @@ impl Shelf {
         Ok(Self { trees: home.join("trees"), records: home.join("manifests"), entries })
     }
 
+    /// For `git worktree add`, which reads every other entry and fails on one that is half written.
+    pub async fn lock(&self) -> Result<File, Failure> {
+        disk::private_dir(&self.trees)?;
+        let busy = || Failure::transient(Stage::Workspace, "another `git worktree add` is stuck");
+        disk::lock(&self.trees).await?.ok_or_else(busy)
+    }
+
     pub(super) fn slot(&self, branch: &str) -> Slot {
         let name = format!("{}-{}", text::slug(branch), &text::digest(branch.as_bytes())[..8]);
         self.named(Path::new(&name))

@@ -1,0 +1,80 @@
+//! Turns a call for a subagent into an assignment, and knows which results are still to come.
+
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use crate::pod::session::Session;
+use crate::protocol::calls::{ExpectedResults, Seen};
+use crate::protocol::subagents::{Assignment, Expected, Profile};
+use crate::protocol::tools::StartSubagent;
+use crate::protocol::{AgentKind, Failure, Refusal, Role, Stage, vars};
+use crate::rules::deferral::Hold;
+use crate::rules::{subagents as rules, text};
+
+/// Whatever can be wrong with the call is found here, before any process or folder exists.
+pub async fn assign(session: &Session, role: Role, call: &StartSubagent) -> Result<Seen, Refusal> {
+    let workspace = session.keeper.workspace()?;
+    let file = call.role.as_deref().map(|name| workspace.role(name)).transpose();
+    let (read_only, profile) =
+        file.map_err(Refusal::invalid)?.map(|it| (it.read_only, it.profile)).unwrap_or_default();
+    check_command(session, &profile)?;
+    let mut assignment = Assignment {
+        role: rules::role_under(role, read_only),
+        task: text::normalize(&call.task),
+        profile,
+        ..Assignment::default()
+    };
+    if let Some(wanted) = &call.worktree {
+        let tree = workspace.plan_worktree(&wanted.branch, wanted.base.as_deref()).await;
+        assignment.worktree = Some(tree.map_err(Refusal::invalid)?);
+    }
+    rules::check_rights(role, &assignment)?;
+    Ok(Seen::Assigned { assignment: Box::new(assignment) })
+}
+
+/// The pod's own command serves only a role of the pod's own kind of agent.
+fn check_command(session: &Session, profile: &Profile) -> Result<(), Refusal> {
+    let needs = |kind: &AgentKind| matches!(kind, AgentKind::Command | AgentKind::Acp);
+    let own = super::own_kind(&session.config.own_env);
+    match profile.agent.filter(needs) {
+        Some(kind) if profile.command.is_none() && kind != own => Err(Refusal::invalid(format!(
+            "the role's agent is {kind}, and {} is not for that kind; give the role a `command`",
+            vars::AGENT_COMMAND
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// `answer` is the board's, to a call that started or resumed one.
+pub fn expect(session: &Session, answer: &Value) {
+    let id = answer["id"].as_str().map(|id| Expected::From(id.to_owned()));
+    session.welcome.borrow_mut().expected.extend(id);
+}
+
+/// Whether a result is still to come, or to be taken. A session without subagents asks nothing.
+pub async fn awaits_results(session: &Session) -> Result<bool, Failure> {
+    if session.welcome.borrow().expected.is_empty() {
+        return Ok(false);
+    }
+    let asked = session.connection.call(&ExpectedResults {}).await;
+    let mut expected = asked.map_err(|refusal| Failure::transient(Stage::Board, refusal))?.expected;
+    expected.retain(|it| !matches!(it, Expected::Sent(push) if session.outbox.has_handled(push)));
+    let awaits = !expected.is_empty();
+    session.welcome.borrow_mut().expected = expected;
+    Ok(awaits)
+}
+
+/// The subagents that were at work when the board was last asked.
+pub fn at_work(session: &Session) -> Vec<String> {
+    let id = |it: &Expected| if let Expected::From(id) = it { Some(id.clone()) } else { None };
+    session.welcome.borrow().expected.iter().filter_map(id).collect()
+}
+
+/// For a parent that is a child itself, and so supervises none of them.
+pub fn hold(session: &Rc<Session>) -> Option<Hold> {
+    let id = at_work(session).into_iter().next()?;
+    // A turn that failed or was interrupted has left the list as it was.
+    session.spawn(async |session| drop(awaits_results(&session).await));
+    Some(Hold::Child { kind: "subagent", id })
+}
