@@ -10,6 +10,12 @@ pub fn asciicast(recording: &Recording) -> String {
     let Size { cols, rows } = Size::default();
     let unknown = [Mark { index: 0, at: 0, cols: cols.get(), rows: rows.get() }];
     let marks = if marks.is_empty() { &unknown } else { &marks[..] };
+    // A player makes a screen of whatever size it is told.
+    let sane = |mark: &Mark| {
+        let Size { cols, rows } = Size::new(mark.cols, mark.rows);
+        Mark { cols: cols.get(), rows: rows.get(), ..*mark }
+    };
+    let marks: Vec<_> = marks.iter().map(sane).collect();
     let (first, mut before) = (marks[0], marks[0]);
     let mut lines = vec![json!({
         "version": 2,
@@ -51,6 +57,14 @@ mod tests {
 
     use super::*;
     use crate::protocol::terminal::Bytes;
+
+    #[test]
+    fn a_size_that_no_player_could_afford_is_held_down() {
+        let marks = vec![Mark { index: 0, at: 0, cols: u16::MAX, rows: 0 }];
+        let header: Value =
+            asciicast(&Recording { marks, ..Recording::default() }).parse().unwrap();
+        assert_eq!((&header["width"], &header["height"]), (&json!(1000), &json!(2)));
+    }
 
     proptest! {
         #![proptest_config(crate::rules::seeded())]
