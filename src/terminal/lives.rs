@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Modes;
-use crate::protocol::terminal::{Bytes, Mark, Recording, WINDOW};
+use crate::protocol::terminal::{Mark, Recording, WINDOW};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Lives {
