@@ -95,7 +95,10 @@ fn install(skill: &Skill, folder: &Path, force: bool) -> Result<Step, Error> {
 /// Claude Code writes its own state, under its own lock. Here it is only read.
 async fn register(env: &Env, state: &Path, force: bool) -> Result<String, Error> {
     let program = std::env::current_exe()?;
-    let wanted = json!({ "type": "stdio", "command": program.to_string_lossy(), "args": ["mcp"] });
+    // Without `alwaysLoad` the model is told only the tools' names.
+    let wanted = json!({
+        "type": "stdio", "command": program.to_string_lossy(), "args": ["mcp"], "alwaysLoad": true,
+    });
     let state: Value = disk::load_json(state)?.unwrap_or_default();
     let known = &state["mcpServers"][SERVER];
     let command = Path::new(known["command"].as_str().unwrap_or_default());

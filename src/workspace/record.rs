@@ -62,10 +62,14 @@ impl Record {
 
     /// Whether the changes in `status` are the card's.
     pub fn holds_work(&self, status: &Status) -> bool {
+        self.holds_work_at(&status.head) || self.left_only_strays(status)
+    }
+
+    /// Whether all that `status` shows is files that stayed when the person got back home.
+    pub fn left_only_strays(&self, status: &Status) -> bool {
         let was_left =
             |change: &Change| change.is_untracked() && self.left_behind.contains(&change.name());
-        self.holds_work_at(&status.head)
-            || (!status.changes.is_empty() && status.changes.iter().all(was_left))
+        !status.changes.is_empty() && status.changes.iter().all(was_left)
     }
 
     /// Whether loose edits at `head` are the card's. On the person's own branch they are theirs.

@@ -1,5 +1,6 @@
 //! `run --queue`, and what it shares with every local run.
 
+mod hosted;
 mod stops;
 
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use crate::board::store::{Session, Terms, Tx};
 use crate::protocol::api::Claim;
 use crate::protocol::surface::Caller;
 use crate::protocol::{
-    self, AgentMode, Card, CardStatus, Refusal, Role, RunnerMode, Status, Until,
+    self, AgentMode, Card, CardStatus, Push, Refusal, Role, RunnerMode, Status, Until,
 };
 use crate::rules::text;
 
@@ -75,9 +75,19 @@ pub(super) fn start(
         ..Claim::default()
     };
     let (card, lease) = leases::claim(tx, claim, None)?;
+    // No turn will bring them, so the messages that have waited for a builder go with the card.
+    let mut messages = Vec::new();
+    for (id, push) in tx.unhandled(&lease.id, 0, u32::MAX)? {
+        if let Push::Message { text, .. } = push {
+            tx.mark_handled(&lease.id, &id.to_string())?;
+            messages.push(text);
+        }
+    }
     let role = Role::Builder;
     tx.save_session(&Session { role, status: Status::Working { role }, terms, ..lease })?;
-    Ok(protocol::encode(&card))
+    let mut started = protocol::encode(&card);
+    started["messages"] = messages.into();
+    Ok(started)
 }
 
 /// Keeps a caller's claims from the janitor, or with `leaving` ends them.

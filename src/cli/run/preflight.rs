@@ -109,7 +109,14 @@ pub async fn claim(
     checkout.evict().await?;
     let context = Context { dir: checkout.root.clone(), env: site.env.clone(), confinement: None };
     let (status, agent) = tokio::join!(checkout.status(), harness.check(&context));
-    let (status, record) = (status?, checkout.record()?);
+    let (mut status, record) = (status?, checkout.record()?);
+    // What a queue's last card left behind stops no other card, and gets into none of their commits.
+    let strays = match &record {
+        Some(record) if args.queue && record.left_only_strays(&status) => {
+            std::mem::take(&mut status.changes)
+        }
+        _ => Vec::new(),
+    };
     check_clean(&checkout, &status, record.as_ref(), known.as_ref())?;
     agent?;
 
@@ -119,6 +126,7 @@ pub async fn claim(
         base(args.base.as_deref(), known.as_ref(), &board, &checkout).await.map_err(decline)?;
     let survey = checkout.survey(base.as_deref(), home).await;
     let mut survey = if base == args.base { survey? } else { survey.map_err(decline)? };
+    survey.ignored.extend(strays.into_iter().map(|change| change.path));
     if survey.local_config_differs {
         let default = &survey.default;
         progress.note(&format!(

@@ -87,16 +87,13 @@ impl Desk {
 
     pub(super) async fn start(
         &self,
-        mut card: Card,
+        card: Card,
         base: Option<String>,
         mut call: Call,
     ) -> Result<Value, Error> {
-        if card.pull_request.is_some() {
-            self.board.refresh(Some(&card.id), &self.site).await;
-            card = self.card(Some(card.id)).await?;
-        }
         let mut look = self.look(&card, None, base.as_deref()).await?;
-        let _no_run = look.checkout.lock_for_run()?;
+        // A run that has this checkout would have its branch switched under it.
+        drop(look.checkout.lock_for_run()?);
         if !look.is_on_branch() {
             run::check_clean(&look.checkout, &look.status, look.checkout.record()?.as_ref(), None)?;
         }

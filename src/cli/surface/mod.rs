@@ -109,7 +109,13 @@ impl Desk {
                 _ => self.send(&call, None).await,
             };
         }
-        let card = self.card(call.card.take()).await?;
+        let mut card = self.card(call.card.take()).await?;
+        if card.pull_request.is_some()
+            && matches!(call.tool, Tool::StartTask(_) | Tool::CreatePullRequest(_))
+        {
+            self.board.refresh(Some(&card.id), &self.site).await;
+            card = self.card(Some(card.id)).await?;
+        }
         call.card = Some(card.id.clone());
         match call.tool.clone() {
             Tool::GetTask(_) => self.get_task(&card, &call).await,

@@ -89,3 +89,18 @@ fn a_timeout_is_for_the_whole_queue() {
     let report = start(&world, &["--timeout", "1s"], "a) sleep 600;;").finish().json(1);
     assert_eq!((&report["stage"], world.chat("b")), (&json!("timeout"), String::new()));
 }
+
+#[test]
+fn files_that_one_card_leaves_behind_stop_no_other_and_are_in_no_commit() {
+    let world = World::new();
+    with_cards(&world, &["a", "b", "c"]);
+    let cases = "a) echo /built >.gitignore; mkdir built; touch built/it;;";
+
+    let report = start(&world, &[], cases).finish().json(0);
+
+    assert_eq!(each(&report["cards"], "outcome"), json!(["pr_open", "pr_open", "pr_open"]));
+    for card in ["b", "c"] {
+        assert_eq!(world.remote_git(&format!("diff --name-only main conveyor/{card}")), card);
+    }
+    assert_eq!(world.git("status --short"), "?? built/");
+}

@@ -132,3 +132,12 @@ fn a_card_that_a_run_has_can_be_read_and_not_ended_and_its_saved_work_is_named()
         "refs/conveyor/wip/conveyor/do-the-thing",
     );
 }
+
+#[test]
+fn an_answer_that_has_waited_comes_with_the_claim() {
+    let (world, _) = with_card(false);
+    call(&world, "report_blocked", json!({ "reason": "Two ways.", "question": "Which?" }));
+    world.json(&["card", "say", CARD, "The first."]);
+    assert_eq!(start(&world, CARD).json(0)["messages"], json!(["The first."]));
+    assert_eq!(world.card(CARD)["queue"], json!([]));
+}

@@ -1,6 +1,8 @@
 //! Pull requests from branches that a person's own agent has pushed.
 
 use super::*;
+use crate::forges::github::{Fault, Github};
+use crate::forges::host::{Host, Who};
 
 fn pull(mut extra: Value) -> Value {
     (extra["title"], extra["body"]) = ("Add it".into(), "Here.".into());
@@ -120,4 +122,26 @@ fn a_pack_is_worked_by_hand_as_the_skill_says() {
         json!([card["status"], card["children"][0]["status"], card["children"][1]["status"]]);
     assert_eq!(statuses, json!(["ReviewPR", "ReviewDev", "ReviewDev"]));
     assert_eq!(world.remote_git(&format!("diff --name-only main {}", World::BRANCH)), "one\ntwo");
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn on_github_a_refusal_keeps_the_claim_and_a_comment_is_given_once() {
+    let world = World::new();
+    let github = Github::start(&world);
+    world.json(&["card", "new", "Do the thing"]);
+    build(&world, CARD, "touch file");
+    github.once("POST /pulls", 1, Fault::Refuse(403, "Not today.", json!({})));
+    refused(&world, "create_pull_request", pull(json!({})), "Not today.");
+    refused(&world, "start_task", json!({}), "already running");
+
+    assert_has(&call(&world, "create_pull_request", pull(json!({})))["url"], "/pull/1");
+    call(&world, "publish_review_guide", json!({ "overview": "Start anywhere.", "sections": [] }));
+    assert_has(&github.get("/pulls/1")["body"], "Start anywhere.");
+
+    github.comment(1, Who::Maintainer, "Mind the name.");
+    assert_has(&call(&world, "get_task", json!({}))["troubles"], "a comment by");
+    assert_has(&build(&world, CARD, "touch more")["troubles"], "Mind the name.");
+    call(&world, "create_pull_request", pull(json!({})));
+    assert_eq!(call(&world, "get_task", json!({}))["troubles"], json!([]));
 }
