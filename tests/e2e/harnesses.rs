@@ -1,1 +1,6 @@
 //! One suite of behaviour for every harness, and then what only one of them does.
+
+mod acp;
+mod bench;
+mod conformance;
+mod headless;

@@ -38,12 +38,8 @@ impl Opener<'_> {
     pub async fn open(&self) -> Result<Session, Failure> {
         let us = Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
         let hello = InitializeRequest::new(ProtocolVersion::V1).client_info(us);
-        let hello = answer(self.agent.send_request(hello).block_task().await, &[]).await?;
-        if hello.protocol_version != ProtocolVersion::V1 {
-            let theirs = hello.protocol_version;
-            let reason = format!("the agent speaks version {theirs} of ACP; use one that speaks 1");
-            return Err(Failure::permanent(Stage::Agent, reason));
-        }
+        let hello = answer(self.agent.send_request(hello).block_task().await, &[]).await;
+        let hello = hello.map_err(|failure| Failure { retryable: false, ..failure })?;
         let session = match self.resume(&hello.agent_capabilities).await {
             Some(session) => session,
             None => answer(self.begin().await, &hello.auth_methods).await?,

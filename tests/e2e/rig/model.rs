@@ -77,8 +77,8 @@ pub struct Script {
     /// For any role that can open a pull request.
     pub builder: Vec<Step>,
     pub reviewer: Vec<Step>,
-    /// For any role that has no steps of its own left.
-    pub others: Vec<Step>,
+    /// For the conversation that has all of these words in it, whatever its role.
+    pub tasks: Vec<(Vec<String>, Vec<Step>)>,
 }
 
 impl Script {
@@ -105,14 +105,16 @@ impl Playback {
         if !tools.is_empty() {
             self.requests.push(request.clone());
         }
+        let (script, said) = (&mut self.script, request["messages"].to_string());
+        let is_its =
+            |words: &[String]| !tools.is_empty() && words.iter().all(|it| said.contains(it));
+        let tasks = script.tasks.iter_mut().map(|(words, steps)| (is_its(words), steps));
         let roles = [
-            ("finish_planning", &mut self.script.planner),
-            ("create_pull_request", &mut self.script.builder),
-            ("submit_review", &mut self.script.reviewer),
-            ("get_task", &mut self.script.others),
+            (offers(request, "finish_planning"), &mut script.planner),
+            (offers(request, "create_pull_request"), &mut script.builder),
+            (offers(request, "submit_review"), &mut script.reviewer),
         ];
-        let steps =
-            roles.into_iter().find(|(tool, steps)| offers(request, tool) && !steps.is_empty());
+        let steps = tasks.chain(roles).find(|(fits, steps)| *fits && !steps.is_empty());
         let step = steps.map_or_else(|| say("Nothing more."), |(_, steps)| steps.remove(0));
         if tools.contains(&"conveyor_get_task") { step.for_opencode() } else { step }
     }

@@ -192,7 +192,7 @@ impl Driver<'_> {
                     turn.said += &format!("{}\n\n", text.trim());
                 }
                 (Block::ToolUse { name, input }, own) => {
-                    if let Some(turn) = own {
+                    if let Some(turn) = own.as_mut().filter(|turn| !turn.said.is_empty()) {
                         let remark = std::mem::take(&mut turn.said);
                         self.wires.emit(Event::Remark(remark.trim().to_owned()));
                     }
