@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::store::Tx;
 use super::subagents::{self, Caller};
-use super::{Board, Settings, backlog, cards, children, leases, mail, surface, views};
+use super::{Board, Settings, backlog, cards, children, leases, mail, packs, surface, views};
 use crate::protocol::api::*;
 use crate::protocol::calls::Empty;
 use crate::protocol::{self, Card, CardStatus, Refusal};
@@ -66,7 +66,10 @@ impl Board {
                 mail::withdraw(tx, &card, &message)
             }),
             Interrupt { card } => self.act(&card, mail::interrupt),
-            Start { card } => self.start(card),
+            Start { card, fan_out } => self.start(card, fan_out),
+            EditCard { card, plan, after } => self.act(&card, |tx, card| {
+                cards::edit(tx, card, plan, after)
+            }),
             Build { card } => self.act(&card, |tx, card| build(tx, card, launches)),
             Stop { card } => self.stop(&card),
             Complete { card } => self.act(&card, |tx, card| close(tx, card, CardStatus::Complete)),
@@ -137,9 +140,14 @@ impl Board {
         })
     }
 
-    fn start(&self, card: String) -> Result<Started, Refusal> {
+    fn start(&self, card: String, fan_out: bool) -> Result<Started, Refusal> {
         let Settings { launches, repo_url, .. } = &self.0.settings;
         let lease = match (launches, repo_url) {
+            _ if fan_out => self
+                .write(|tx| {
+                    packs::fan_out::appoint(tx, &mut leases::enqueue(tx, &card)?, *launches)
+                })
+                .map(|()| None)?,
             (true, _) => self.write(|tx| leases::enqueue(tx, &card)).map(|_| None)?,
             (false, Some(_)) => Some(self.claim(Claim {
                 card: card.clone(),

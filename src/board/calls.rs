@@ -4,12 +4,13 @@ use serde_json::Value;
 
 use super::store::{Session, Tx};
 use super::watcher::Care;
-use super::{Board, children, leases, mail, subagents, tools};
+use super::{Board, children, leases, mail, packs, subagents, tools};
 use crate::protocol::calls::{
     Call, CallTool, ConnectAgent, Empty, Expectations, ExpectedResults, RefreshGitCredential,
     RefreshToken, ReportBuilderSpawnFailure, ReportGitCredentialFailure, ReportReviewSpawnFailure,
     Sync, Synced, Token, Welcome,
 };
+use crate::protocol::pack::{FanOut, NextChild, PackNews};
 use crate::protocol::subagents::{Ending, Report};
 use crate::protocol::{self, AgentMode, Card, CardStatus, Event, Refusal, Role, Status, limits};
 
@@ -72,6 +73,12 @@ impl Board {
             ExpectedResults::METHOD => typed(payload, |ExpectedResults {}| {
                 Ok(Expectations { expected: subagents::expected(tx, session)? })
             }),
+            NextChild::METHOD => typed(payload, |asked| {
+                Ok(PackNews { step: packs::next_child(tx, session, asked)? })
+            }),
+            FanOut::METHOD => {
+                typed(payload, |FanOut {}| packs::fan_out::begin(tx, session).map(|()| Empty {}))
+            }
             RefreshToken::METHOD => typed(payload, |RefreshToken {}| {
                 Ok(Token { token: Some(self.0.signer.sign(session)?) })
             }),
@@ -94,15 +101,21 @@ impl Board {
         session: &mut Session,
         hello: ConnectAgent,
     ) -> Result<Welcome, Refusal> {
+        if hello.fan_out
+            && session.boot.is_none()
+            && session.is_main()
+            && session.role == Role::Pack
+        {
+            packs::fan_out::appoint(tx, session, self.0.settings.launches)?;
+        }
         let restarted =
             session.boot.replace(hello.boot.clone()).is_some_and(|old| old != hello.boot);
         if restarted {
             tx.drop_results(&session.id)?;
-            Care::update(tx, &session.card, |care| {
-                care.wanted
-                    .as_mut()
-                    .and_then(|wanted| wanted.caller.take_if(|(id, _)| *id == session.id))
-            })?;
+            let child = packs::in_hand(tx, &session.card)?.map(|child| child.id);
+            for card in child.iter().chain([&session.card]) {
+                Care::update(tx, card, |care| care.forget_calls_of(&session.id))?;
+            }
         }
         if restarted && session.is_main() {
             // Its children went with the last process.

@@ -1,5 +1,7 @@
 //! Makes cards and tags.
 
+use std::collections::{BTreeSet, HashSet};
+
 use super::store::Tx;
 use crate::process;
 use crate::protocol::api::{NewCard, SetTag};
@@ -15,17 +17,19 @@ pub(super) fn create(tx: &Tx, new: NewCard) -> Result<Card, Refusal> {
             "a card has {most} children at most; split the parent"
         )));
     }
-    let after = new.after.iter().map(|name| tx.card(name).map(|card| card.id));
     let slug = free_slug(tx, &text::slug(&title), &new.taken_branches)?;
-    let card = Card {
+    let mut card = Card {
         id: process::unique()[..10].to_owned(),
         branch: Some(rules::card::branch(&slug)),
         plan: new.plan.as_deref().map(text::normalize).filter(|plan| !plan.is_empty()),
         status: Some(CardStatus::Open),
         agent_mode: new.mode.or(Some(AgentMode::Auto)),
-        base_branch: parent.as_ref().and_then(|parent| parent.branch.clone()),
+        base_branch: parent.as_ref().and_then(|parent| match parent.feature_branch {
+            Some(false) => parent.base_branch.clone(),
+            _ => parent.branch.clone(),
+        }),
+        feature_branch: new.feature_branch,
         parent_task_id: parent.map(|parent| parent.id),
-        after: after.collect::<Result<_, _>>()?,
         tags: names(&new.tags),
         labels: names(&new.labels),
         agent_name: new.agent_name,
@@ -35,8 +39,47 @@ pub(super) fn create(tx: &Tx, new: NewCard) -> Result<Card, Refusal> {
         ..Card::default()
     };
     rules::card::check_size(&card)?;
-    tx.save_card(&card)?;
-    Ok(card)
+    order(tx, &mut card, &new.after).map(|()| card)
+}
+
+/// A new plan is the answer to a builder that found the old one too thin.
+pub(super) fn edit(
+    tx: &Tx,
+    mut card: Card,
+    plan: Option<String>,
+    after: Option<Vec<String>>,
+) -> Result<(), Refusal> {
+    rules::card::check_unfinished(&card)?;
+    if let Some(plan) = plan {
+        let is_idle = tx.lease_of(&card.id)?.is_none();
+        card.question.take_if(|_| is_idle);
+        card.plan = Some(text::normalize(&plan));
+    }
+    rules::card::check_size(&card)?;
+    after.map_or_else(|| Ok(()), |after| order(tx, &mut card, &after))?;
+    tx.save_card(&card)
+}
+
+/// Saves the card as coming after these, unless it would then wait for itself.
+pub(super) fn order(tx: &Tx, card: &mut Card, after: &[String]) -> Result<(), Refusal> {
+    let ids = after.iter().map(|name| tx.card(name).map(|card| card.id));
+    card.after = ids.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect();
+    tx.save_card(card)?;
+    // A parent waits for its children, and a child for whatever its parent comes after.
+    let waits_for = |id: &str| {
+        let Card { after, children, parent_task_id, .. } = tx.card(id)?;
+        let inherited = parent_task_id.map_or(Ok(Vec::new()), |it| tx.card(&it).map(|it| it.after));
+        let children = children.into_iter().map(|child| child.id);
+        Ok::<_, Refusal>(after.into_iter().chain(inherited?).chain(children).collect())
+    };
+    let starts = [&card.id].into_iter().chain(card.children.iter().map(|child| &child.id));
+    let cycle = starts.map(|id| rules::pack::find_cycle(id, waits_for)).find_map(Result::transpose);
+    let Some(cycle) = cycle.transpose()? else { return Ok(()) };
+    let slugs = cycle.iter().map(|id| tx.card(id).map(|card| card.slug));
+    Err(Refusal::conflict(format!(
+        "that would make a cycle, in which each card waits for the next: {}; leave one link out",
+        slugs.collect::<Result<Vec<_>, _>>()?.join(" → ")
+    )))
 }
 
 fn names(given: &[String]) -> Vec<String> {
@@ -46,8 +89,7 @@ fn names(given: &[String]) -> Vec<String> {
 fn free_slug(tx: &Tx, stem: &str, branches: &[String]) -> Result<String, Refusal> {
     let branches = branches.iter().filter_map(|branch| branch.strip_prefix("conveyor/"));
     let stems = branches.filter_map(|slug| slug.split('/').next()).map(str::to_owned);
-    let taken: std::collections::HashSet<_> =
-        tx.slugs_from(stem)?.into_iter().chain(stems).collect();
+    let taken: HashSet<_> = tx.slugs_from(stem)?.into_iter().chain(stems).collect();
     let mut candidates =
         [stem.to_owned()].into_iter().chain((2u64..).map(|n| format!("{stem}-{n}")));
     Ok(candidates.find(|slug| !taken.contains(slug)).unwrap_or_default())

@@ -18,11 +18,14 @@ pub(super) fn builder(tx: &Tx, lease: &Session) -> Result<Session, Refusal> {
         return Ok(builder);
     }
     let terms = lease.terms.clone();
-    let builder = open(tx, &lease.card, Some(&lease.id), RunnerMode::Task, Role::Builder, terms)?;
+    let card = tx.card(&lease.card)?;
+    let mode = if rules::pack::is_pack(&card) { RunnerMode::Pack } else { RunnerMode::Task };
+    let builder =
+        open(tx, &card.id, Some(&lease.id), mode, ModeController::child(mode).role(), terms)?;
     order_spawn(tx, &builder)?;
     // Only the builder can act on them now.
     tx.forward_mail(&lease.id, &builder.id)?;
-    if tx.card(&lease.card)?.pull_request.is_none() {
+    if card.pull_request.is_none() {
         set_status(tx, &lease.card, CardStatus::InProgress)?;
     }
     Ok(builder)
@@ -99,7 +102,9 @@ pub(super) fn press_build(tx: &Tx, mut card: Card) -> Result<(), Refusal> {
     card.agent_mode = Some(AgentMode::Building);
     tx.save_card(&card)?;
     let Some(mut lease) = tx.lease_of(&card.id)? else { return Ok(()) };
-    if lease.terms.until == Some(Until::Plan) {
+    if lease.terms.until == Some(Until::Plan)
+        || matches!(lease.role, Role::Pack | Role::Coordinator)
+    {
         return Ok(());
     }
     let mut modes = ModeController::resume(lease.mode, card.agent_mode, lease.role);

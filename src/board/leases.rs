@@ -1,11 +1,13 @@
 //! Who has a card: claims, the queue for a pod, and the end of a lease.
 
+use super::packs;
 use super::store::{Pod, Session, Terms, Tx};
 use super::watcher::Care;
 use crate::process;
 use crate::protocol::api::Claim;
 use crate::protocol::{
-    Card, CardStatus, Event, Push, Refusal, Role, RunnerMode, Standing, Status, Timestamp,
+    AgentMode, Card, CardStatus, Event, Push, Refusal, Role, RunnerMode, Standing, Status,
+    Timestamp, Until,
 };
 use crate::rules::mode::ModeController;
 use crate::rules::{self, text};
@@ -17,11 +19,21 @@ pub(super) fn claim(
     claim: Claim,
     board_url: Option<String>,
 ) -> Result<(Card, Session), Refusal> {
+    let parent = packs::parent(tx, &tx.card(&claim.card)?)?;
+    claim_apart_from(tx, parent, claim, board_url)
+}
+
+/// `parent` is the pack that must be at rest for the claim to hold.
+fn claim_apart_from(
+    tx: &Tx,
+    parent: Option<Card>,
+    claim: Claim,
+    board_url: Option<String>,
+) -> Result<(Card, Session), Refusal> {
     let id = tx.card(&claim.card)?.id;
     clear_abandoned(tx, &id)?;
     let mut card = tx.card(&id)?;
     let holder = tx.lease_of(&id)?.map(|lease| lease.terms.place);
-    let parent = card.parent_task_id.as_deref().map(|id| tx.card(id)).transpose()?;
     let parent_leased =
         parent.as_ref().map(|parent| tx.lease_of(&parent.id)).transpose()?.flatten();
     let parent_state = parent.as_ref().map(|parent| (parent, parent_leased.is_some()));
@@ -31,8 +43,6 @@ pub(super) fn claim(
     start_over(tx, &mut card)?;
     card.agent_mode = claim.mode.or(card.agent_mode);
     card.base_branch = claim.base.or(card.base_branch);
-    (card.status, card.question) = (Some(rules::card::claimed_status(&card, claim.until)), None);
-    tx.save_card(&card)?;
 
     let mode = claim.runner.unwrap_or_else(|| rules::card::route(&card, claim.until));
     let has_plan = card.has_plan() || card.pull_request.is_some();
@@ -47,6 +57,11 @@ pub(super) fn claim(
         own_agent: false,
     };
     let session = open(tx, &id, None, mode, role, terms)?;
+    if session.moves_card() {
+        card.status = Some(rules::card::claimed_status(&card, until));
+    }
+    card.question = None;
+    tx.save_card(&card)?;
     tx.post(&id, SYSTEM, &format!("Claimed, and running {}.", session.terms.place))?;
     Ok((card, session))
 }
@@ -133,6 +148,7 @@ pub(super) fn running(tx: &Tx, card: &Card) -> Result<Session, Refusal> {
 
 /// Asks a pod to save and end. One that has not started has nothing to save.
 pub(super) fn stop(tx: &Tx, lease: &Session) -> Result<(), Refusal> {
+    packs::fan_out::on_stop(tx, &tx.card(&lease.card)?)?;
     match lease.awaits_pod() || lease.terms.own_agent {
         true => release(tx, lease, None),
         false => tx.push(&lease.card, Some(&lease.id), &Push::Stop {}),
@@ -144,6 +160,14 @@ pub(super) fn enqueue(tx: &Tx, card: &str) -> Result<Session, Refusal> {
     let place = "in a pod".to_owned();
     let (_, session) = claim(tx, Claim { card: card.to_owned(), place, ..Claim::default() }, None)?;
     give_pod(tx, session)
+}
+
+/// The same for a pack's child, whose pull request is merged into the pack's branch once it is green.
+pub(super) fn enqueue_child(tx: &Tx, child: &Card) -> Result<Session, Refusal> {
+    let (card, place) = (child.id.clone(), "in a pod, for its pack".to_owned());
+    let (mode, until) = (Some(AgentMode::Building), Some(Until::Merged));
+    let claim = Claim { card, place, mode, until, ..Claim::default() };
+    give_pod(tx, claim_apart_from(tx, None, claim, None)?.1)
 }
 
 pub(super) fn give_pod(tx: &Tx, session: Session) -> Result<Session, Refusal> {
@@ -180,7 +204,12 @@ pub(super) fn release(tx: &Tx, lease: &Session, note: Option<&str>) -> Result<()
     }
     tx.announce(&lease.card, SYSTEM, &Event::Status(Status::Ended))?;
     // No snapshot holds what a person's own agent did, so no queue should start that card afresh.
-    if lease.terms.own_agent { Ok(()) } else { reopen(tx, &lease.card) }
+    if lease.terms.own_agent {
+        return Ok(());
+    }
+    tx.tend(&lease.card);
+    packs::on_release(tx, &lease.card)?;
+    reopen(tx, &lease.card)
 }
 
 /// A card that no one is working on goes back to what its facts say.

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::store::{Session, Tx};
-use super::{children, leases};
+use super::{children, leases, packs};
 use crate::protocol::{Card, CardStatus, Push, Refusal, Status, limits};
 use crate::rules::{self, text};
 
@@ -26,9 +26,20 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
     let message =
         Push::Message { text: words.clone(), source: Some("user".to_owned()), pull: Vec::new() };
     let Some(lease) = tx.lease_of(&card.id)? else {
+        // Its pack's session is the one that is building it.
+        if let Some(pack) = packs::builder_of(tx, &card)? {
+            return send(tx, &pack, &format!("the chat of {}", card.slug), &words);
+        }
         tx.push(&card.id, None, &message)?;
+        if packs::fan_out::renew(tx, &card)? {
+            return Ok(());
+        }
         let has_run = !tx.sessions_of_card(&card.id)?.is_empty();
-        return if launches && has_run { leases::enqueue(tx, &card.id).map(drop) } else { Ok(()) };
+        return if launches && has_run && !packs::is_in_active(tx, &card)? {
+            leases::enqueue(tx, &card.id).map(drop)
+        } else {
+            Ok(())
+        };
     };
 
     let sessions = tx.sessions_of_lease(&lease.id)?;
@@ -40,13 +51,24 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
         let result = Push::ToolResult { request_id, result: Some(answer), error: None };
         return tx.push(&card.id, Some(&asker.id), &result);
     }
-    // Once a card has been handed over, its builder listens, even if it must be started again.
-    let handed_over = sessions.iter().any(|session| session.lane() == "build");
-    let listener = if handed_over { children::builder(tx, &lease)? } else { lease };
-    if was_asked && card.status == Some(CardStatus::Open) {
+    let listener = listener(tx, &lease)?;
+    if was_asked && card.status == Some(CardStatus::Open) && listener.moves_card() {
         leases::set_status(tx, &card.id, rules::card::claimed_status(&card, listener.terms.until))?;
     }
     tx.push(&card.id, Some(&listener.id), &message)
+}
+
+/// Once a card has been handed over, its builder listens, even if it must be started again.
+fn listener(tx: &Tx, lease: &Session) -> Result<Session, Refusal> {
+    let handed_over = tx.sessions_of_lease(&lease.id)?.iter().any(|it| it.lane() == "build");
+    if handed_over { children::builder(tx, lease) } else { Ok(lease.clone()) }
+}
+
+/// For words that are not a person's on this card.
+pub(super) fn send(tx: &Tx, lease: &Session, source: &str, text: &str) -> Result<(), Refusal> {
+    let (text, source) = (text.to_owned(), Some(source.to_owned()));
+    let message = Push::Message { text, source, pull: Vec::new() };
+    tx.push(&lease.card, Some(&listener(tx, lease)?.id), &message)
 }
 
 /// A message that a pod has been sent is taken back only once the pod says so.

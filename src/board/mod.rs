@@ -13,6 +13,7 @@ mod launcher;
 mod leases;
 mod mail;
 mod operations;
+mod packs;
 mod page;
 mod sockets;
 mod store;

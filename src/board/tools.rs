@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::store::{Session, Tx};
 use super::subagents::{self, Caller};
 use super::watcher::{Care, Wanted};
-use super::{Board, cards, children, leases};
+use super::{Board, cards, children, leases, packs};
 use crate::protocol::api::NewCard;
 use crate::protocol::calls::{self, CallTool, Seen};
 use crate::protocol::tools::{CreatePullRequest, ReadTaskChat, Tool, ToolName, UpdateTask};
@@ -130,7 +130,13 @@ impl Action<'_> {
                 let text = format!("{}\n{detail}", required("title", &idea.title)?);
                 self.tx.post(&self.card.id, "suggestion", text.trim_end())?;
             }
-            Tool::UpdateTask(update) => self.update(update)?,
+            Tool::UpdateTask(update) => return self.update(update),
+            Tool::StartChildCloudBuild(child) => {
+                packs::fan_out::start_child(self.tx, &self.card, &child.task_id)?;
+            }
+            Tool::StopChildBuild(child) => {
+                packs::fan_out::stop_child(self.tx, &self.card, &child.task_id)?;
+            }
             Tool::UpdateTaskProperties(properties) => {
                 properties
                     .risk
@@ -158,6 +164,7 @@ impl Action<'_> {
                 let new = NewCard {
                     text,
                     plan: sub.plan,
+                    after: sub.after.unwrap_or_default(),
                     parent: Some(self.card.id),
                     ..NewCard::default()
                 };
@@ -260,7 +267,7 @@ impl Action<'_> {
         Ok(protocol::encode(&attachment))
     }
 
-    fn update(&mut self, update: UpdateTask) -> Result<(), Refusal> {
+    fn update(&mut self, update: UpdateTask) -> Result<Value, Refusal> {
         let mut card =
             update.task_id.as_deref().map_or(Ok(self.card.clone()), |name| self.tx.card(name))?;
         let is_own = card.id == self.card.id;
@@ -277,13 +284,20 @@ impl Action<'_> {
         card.plan = update.plan.as_deref().map(text::normalize).or(card.plan);
         rules::card::check_size(&card)?;
         self.tx.save_card(&card)?;
+        if let Some(after) = &update.after {
+            cards::order(self.tx, &mut card, after)?;
+        }
         match update.status.filter(|status| Some(*status) != card.status) {
+            Some(status) if !is_own && self.session.role == Role::Pack => {
+                let caller = (&*self.session, self.request_id);
+                packs::move_child(self.tx, caller, card, status, self.seen.as_ref())
+            }
             Some(_) if !is_own => Err(Refusal::forbidden("a child's status follows its own work")),
             Some(_) if self.session.role == Role::Planner => {
                 Err(Refusal::forbidden(rules::card::PLANNERS_SET_NO_STATUS))
             }
-            Some(status) => self.complete(status),
-            None => Ok(()),
+            Some(status) => self.complete(status).map(|()| json!({})),
+            None => Ok(json!({})),
         }
     }
 
@@ -304,6 +318,13 @@ impl Action<'_> {
             return Err(unseen("the push"));
         };
         let CreatePullRequest { title, body, head: branch, base } = request;
+        let child = packs::in_hand(self.tx, &self.card.id)?;
+        if let Some(child) =
+            child.filter(|it| self.session.role == Role::Pack && it.branch == branch)
+        {
+            self.card = child;
+        }
+        let body = packs::with_skipped(body, &self.card.skipped);
         self.card.base_branch = self.card.base_branch.take().or(base.clone());
         if branch != self.card.branch || base != self.card.base_branch {
             return Err(Refusal::forbidden(

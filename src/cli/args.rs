@@ -134,6 +134,9 @@ pub enum Card {
         /// A card that must land first
         #[arg(long, value_name = "ID")]
         after: Vec<String>,
+        /// Its children are to be ordinary tasks into the base, and not a pack
+        #[arg(long)]
+        no_feature_branch: bool,
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         plan: Option<String>,
         /// auto, discovery, building or chat [default: auto]
@@ -151,6 +154,16 @@ pub enum Card {
     List,
     /// Show a card with its plan and chat
     Show { card: String },
+    /// Give a card a new plan, or say anew what it comes after
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+    Edit {
+        card: String,
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true, group = "change")]
+        plan: Option<String>,
+        /// All the cards that must land first. With none, it waits for nothing
+        #[arg(long, value_name = "ID", num_args = 0.., group = "change")]
+        after: Option<Vec<String>>,
+    },
     /// Write one of a card's attachments to standard output
     File { card: String, name: String },
     /// Send a card's agent a message, or answer its question
@@ -165,7 +178,12 @@ pub enum Card {
     /// End the turn that is running
     Interrupt { card: String },
     /// Launch a card's pod on a served board
-    Start { card: String },
+    Start {
+        card: String,
+        /// Give each child of a pack a pod of its own
+        #[arg(long)]
+        fan_out: bool,
+    },
     /// End a card's pod, with its work saved
     Stop { card: String },
     /// Let a planned card be built

@@ -22,7 +22,17 @@ async fn open(settings: &Settings) -> Result<(Client, Site), Error> {
 pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result<u8, Error> {
     let (board, site) = open(&settings).await?;
     let view = match command {
-        args::Card::New { text, parent, after, plan, mode, tags, labels, agent_name } => {
+        args::Card::New {
+            text,
+            parent,
+            after,
+            no_feature_branch,
+            plan,
+            mode,
+            tags,
+            labels,
+            agent_name,
+        } => {
             let taken_branches = site.branch_names().await.unwrap_or_default();
             board
                 .ask(NewCard {
@@ -31,6 +41,7 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
                     mode,
                     parent,
                     after,
+                    feature_branch: no_feature_branch.then_some(false),
                     tags,
                     labels,
                     agent_name,
@@ -72,7 +83,8 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
             );
             return Ok(0);
         }
-        args::Card::Start { card } => match board.ask(Start { card }).await? {
+        args::Card::Edit { card, plan, after } => board.ask(EditCard { card, plan, after }).await?,
+        args::Card::Start { card, fan_out } => match board.ask(Start { card, fan_out }).await? {
             Started { view, lease: None } => view,
             Started { view, lease: Some(lease) } => {
                 print_lease(&view, lease.variables(&board.url().await?), json);
@@ -145,6 +157,7 @@ fn page(view: &CardView) -> String {
             "children",
             list(&card.children.iter().map(|child| child.slug.clone()).collect::<Vec<_>>()),
         ),
+        ("after", list(&card.after)),
         ("size", card.story_points.map(|points| points.to_string())),
         ("risk", card.risk.map(|risk| risk.to_string())),
         ("tags", list(&card.tags)),
@@ -178,6 +191,8 @@ fn page(view: &CardView) -> String {
         .iter()
         .map(|message| format!("{}  {}", message.id, text::one_line(&message.text, 100)));
     section("Queued messages", Some(queued.collect::<Vec<_>>().join("\n")));
+    let skipped = card.skipped.iter().map(ToString::to_string);
+    section("Skipped", Some(skipped.collect::<Vec<_>>().join("\n")));
     section("Description", Some(card.description.clone()));
     section("Plan", card.plan.clone());
     let number =

@@ -4,7 +4,7 @@ use super::settings::Settings;
 use super::{Error, log};
 use crate::pod::{self, ChildSessionSource, Exit, Parent, Supervisor};
 use crate::process::{self, Env};
-use crate::protocol::{Claims, Place, Secret, vars};
+use crate::protocol::{Claims, PackExecution, Place, RunnerMode, Secret, vars};
 use crate::rules::mode;
 use crate::workspace::Sandbox;
 
@@ -57,19 +57,22 @@ fn configure(settings: &Settings, scratch: &std::path::Path) -> Result<pod::Conf
     if let (Some(file), None) = (env.path("SSL_CERT_FILE"), env.get("GIT_SSL_CAINFO")) {
         site.env.set("GIT_SSL_CAINFO", file);
     }
+    let runner = mode::runner_mode(settings.runner, claims.mode);
+    let parent =
+        env.get(vars::PARENT).map(|who| if who == "run" { Parent::Run } else { Parent::Session });
+    let asked = settings.pack_execution == Some(PackExecution::FanOut);
     Ok(pod::Config {
         endpoint,
         task_id: named(vars::TASK_ID, claims.task_id)?,
         session_id: named(vars::SESSION_ID, claims.session_id)?,
         token,
-        runner: mode::runner_mode(settings.runner, claims.mode),
+        runner,
+        fan_out: asked && runner == RunnerMode::Pack && parent.is_none(),
         agent_mode: settings.agent_mode,
         agent_name: env.get(vars::AGENT_NAME).map(|name| name.trim().to_owned()),
         harness: settings.harness()?,
         site,
-        parent: env
-            .get(vars::PARENT)
-            .map(|who| if who == "run" { Parent::Run } else { Parent::Session }),
+        parent,
         checkout_ref: env.get(vars::CHECKOUT_REF).map(str::to_owned),
         program: std::env::current_exe()?,
         own_env: env.clone(),

@@ -10,7 +10,7 @@ use super::{Error, args};
 use crate::connection::Endpoint;
 use crate::harness::{self, Harness};
 use crate::process::Env;
-use crate::protocol::{AgentKind, AgentMode, Place, RunnerMode, Secret, vars};
+use crate::protocol::{AgentKind, AgentMode, PackExecution, Place, RunnerMode, Secret, vars};
 use crate::rules::lifecycle::Timeouts;
 use crate::rules::mask::Secrets;
 use crate::workspace::{Sandbox, Site};
@@ -28,6 +28,7 @@ pub struct Settings {
     pub project_token: Option<Secret>,
     pub runner: Option<RunnerMode>,
     pub agent_mode: Option<AgentMode>,
+    pub pack_execution: Option<PackExecution>,
     pub agent: Option<AgentKind>,
     pub workspace: PathBuf,
     pub state_dir: PathBuf,
@@ -118,6 +119,7 @@ impl Settings {
                 .map(Secret::new),
             runner: reader.word(vars::MODE),
             agent_mode: reader.word(vars::AGENT_MODE),
+            pack_execution: reader.word(vars::PACK_EXECUTION),
             agent: reader.word(vars::AGENT),
             workspace: absolute(env.path(vars::WORKSPACE))?,
             state_dir: absolute(state_dir)?,

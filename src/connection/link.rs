@@ -33,10 +33,11 @@ struct Link {
 
 pub(super) async fn keep(
     shared: Rc<Shared>,
+    fan_out: bool,
     queue: UnboundedReceiver<Request>,
     news: UnboundedSender<Incoming>,
 ) {
-    let hello = shared.payload(&ConnectAgent { boot: crate::process::unique() });
+    let hello = shared.payload(&ConnectAgent { boot: crate::process::unique(), fan_out });
     let mut link = Link { shared, queue, in_flight: None, hello, served: false };
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(15));
     loop {

@@ -26,6 +26,7 @@ pub struct Settings {
     pub token: Secret,
     /// How long the board has to accept a connection or answer a call.
     pub timeout: Duration,
+    pub fan_out: bool,
 }
 
 #[derive(Debug)]
@@ -66,12 +67,12 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(settings: Settings) -> (Self, mpsc::UnboundedReceiver<Incoming>) {
-        let Settings { endpoint, session_id, token, timeout } = settings;
+        let Settings { endpoint, session_id, token, timeout, fan_out } = settings;
         let (token, socket) = (RefCell::new(token), RefCell::default());
         let shared = Rc::new(Shared { endpoint, session_id, token, timeout, socket });
         let (requests, queue) = mpsc::unbounded_channel();
         let (news, incoming) = mpsc::unbounded_channel();
-        tokio::task::spawn_local(link::keep(shared.clone(), queue, news));
+        tokio::task::spawn_local(link::keep(shared.clone(), fan_out, queue, news));
         (Self { shared, requests }, incoming)
     }
 

@@ -9,6 +9,7 @@ mod keeper;
 mod lifeline;
 mod merge_check;
 mod outbox;
+mod pack;
 mod ports;
 mod progress;
 mod prompts;
@@ -42,6 +43,8 @@ pub struct Config {
     pub token: Secret,
     pub runner: RunnerMode,
     pub agent_mode: Option<AgentMode>,
+    /// Whether a pack is to be fanned out.
+    pub fan_out: bool,
     /// One of the project's named agents, in place of the card's.
     pub agent_name: Option<String>,
     pub harness: Rc<dyn Harness>,

@@ -33,6 +33,8 @@ pub struct Progress {
     pub just_published: bool,
     /// A subagent's result, once that is fixed.
     pub report: Option<Report>,
+    /// The child that a pack's session is building.
+    pub child: Option<super::pack::Child>,
     pub cost_usd: Option<f64>,
     pub tokens: Option<Tokens>,
     /// As the board last heard them.

@@ -19,8 +19,15 @@ pub fn instructions(role: Role) -> String {
              force_update_task_status or report_blocked."
         }
         Role::Pack => {
-            "You build its children in order, on its branch, with a commit for each. Read them with \
-             list_subtasks, follow the conveyor-build skill, and end with one create_pull_request."
+            "It is a pack, and you are given its children one at a time. Follow the conveyor-build \
+             skill. End each child with create_pull_request, and then end your turn: the daemon lands \
+             it and names the next. Once none is left, open the pack's own pull request the same way."
+        }
+        Role::Coordinator => {
+            "You coordinate its children, and can't change files. Each is built in a pod of its own, \
+             which starts by itself once the child is ready, so end your turn and never poll. You are \
+             told when one is held up: have it try again with start_child_cloud_build, go on without \
+             it with stop_child_build, or call report_blocked."
         }
         Role::Review => {
             "You review its pull request, in a read-only checkout of your own. Read the diff against \
@@ -55,6 +62,7 @@ pub fn brief(role: Role, card: &Card, pin: &Pin, asides: &[String]) -> String {
     let ask = match role {
         Role::Planner => "Plan this card.",
         Role::Builder | Role::Pack => "Build this card.",
+        Role::Coordinator => "This card's children are being built.",
         Role::Review => "Review this card's pull request.",
         Role::Subagent | Role::Reader | Role::Qa | Role::Host => "This is the card.",
         Role::Chat | Role::Adhoc | Role::Shell => "This card opens a conversation.",
@@ -93,6 +101,35 @@ pub fn still_at_work(subagents: &[String]) -> String {
     )
 }
 
+pub const PACK_GOES_ON: &str = "The pack goes on.";
+
+pub fn child(card: &Card, has_own_pull: bool) -> String {
+    let (title, slug, id) = (&card.title, &card.slug, &card.id);
+    let landing = match has_own_pull {
+        true => "opens the child's pull request into the pack's branch",
+        false => "commits it to the pack's branch, and opens nothing",
+    };
+    let parts = [
+        &format!("Build only this child now: {title} ({slug}, id {id})."),
+        &card.description,
+        &format!("## The child's plan\n\n{}", card.plan.as_deref().unwrap_or_default()),
+        &format!(
+            "Stay on this branch. End with create_pull_request, which {landing}. If it needs no \
+             code, or its plan is not enough, say why in chat and call force_update_task_status with \
+             Complete or Open."
+        ),
+    ];
+    parts.into_iter().filter(|part| !part.is_empty()).cloned().collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn review_child(slug: &str, since: &str) -> String {
+    format!(
+        "Review the pull request of {slug} before it is merged into the pack's branch. Read \
+         `git diff {since}` as if another had written it, against the child's plan. If it is right, \
+         end your turn. If not, fix it and call create_pull_request again."
+    )
+}
+
 pub fn earlier_message(text: &str) -> String {
     format!("An earlier message on this card:\n{text}")
 }
@@ -126,6 +163,10 @@ pub fn reminder(owed: Owed) -> &'static str {
         Owed::PullRequest => {
             "The workspace has changes that no pull request holds. If the work is done, call \
              create_pull_request. If you can't go on, call report_blocked."
+        }
+        Owed::PackPullRequest => {
+            "No child is left to build. Check the whole against the card, and open the pack's own \
+             pull request with create_pull_request."
         }
         Owed::ChangeOrAnswer => {
             "The card is not finished: git shows no change. Make the change and call \

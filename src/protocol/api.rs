@@ -53,12 +53,20 @@ requests! {
         pub mode: Option<AgentMode>,
         pub parent: Option<String>,
         pub after: Vec<String>,
+        /// False if its children are to be ordinary tasks into the base.
+        pub feature_branch: Option<bool>,
         pub tags: Vec<String>,
         pub labels: Vec<String>,
         /// One of the named agents in `conveyor.toml`.
         pub agent_name: Option<String>,
         /// Branches that exist, so that the card gets one of its own.
         pub taken_branches: Vec<String>,
+    } -> CardView,
+    /// Fields that are left out stay as they are.
+    "editCard": EditCard {
+        pub card: String,
+        pub plan: Option<String>,
+        pub after: Option<Vec<String>>,
     } -> CardView,
     /// What names the board's repository.
     "project": Project {} -> String,
@@ -70,8 +78,8 @@ requests! {
     "withdraw": Withdraw { pub card: String, pub message: String } -> CardView,
     /// Ends the turn that is running. The next queued message, if any, starts another.
     "interrupt": Interrupt { pub card: String } -> CardView,
-    /// Claims the card and launches its pod.
-    "start": Start { pub card: String } -> Started,
+    /// Claims the card and launches its pod. With `fanOut`, each child of a pack gets a pod.
+    "start": Start { pub card: String, pub fan_out: bool } -> Started,
     /// Ends the card's pod, with its work saved. The card stays open.
     "stop": Stop { pub card: String } -> CardView,
     /// Starts an agent's TUI (`adhoc`) or a `shell` in the card's pod.

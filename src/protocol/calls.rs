@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::pack::{FanOut, NextChild, PackNews};
 use super::subagents::{Assignment, Brief, Expected};
 use super::{Card, Refusal, Role, Secret, Sequenced, or_default};
 
@@ -31,6 +32,8 @@ calls! {
     "reportBuilderSpawnFailure": ReportBuilderSpawnFailure -> Empty,
     "reportReviewSpawnFailure": ReportReviewSpawnFailure -> Empty,
     "expectedResults": ExpectedResults -> Expectations,
+    "nextChild": NextChild -> PackNews,
+    "fanOut": FanOut -> Empty,
     "refreshToken": RefreshToken -> Token,
     "refreshGitCredential": RefreshGitCredential -> Token,
     "reportGitCredentialFailure": ReportGitCredentialFailure -> Empty,
@@ -40,10 +43,13 @@ calls! {
 pub struct Empty {}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ConnectAgent {
     /// New for each process, so that the board can tell a restart from a reconnect.
     pub boot: String,
+    /// Whoever launched the pod asks for a pack to be fanned out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fan_out: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ mod events;
 pub mod forge;
 pub mod limits;
 pub mod local;
+pub mod pack;
 mod pushes;
 mod refusal;
 pub mod subagents;

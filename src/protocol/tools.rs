@@ -128,6 +128,8 @@ tools! {
         /// Must be the card's branch: a session can't move to another.
         #[serde(rename = "githubBranch")]
         pub github_branch: Option<String>,
+        /// All the cards that must land before this one, by id or slug.
+        pub after: Option<Vec<String>>,
     }
 
     /// Sets the card's size and risk. A critical risk can't be lowered.
@@ -141,11 +143,27 @@ tools! {
     /// Ends planning, once the card has a title, a plan, a size and a risk. End your turn after it.
     "finish_planning" => FinishPlanning {}
 
-    /// Adds a child card under this session's card.
+    /// Adds a child card under this session's card, which makes that a pack. A child without a
+    /// plan is skipped.
     "create_subtask" => CreateSubtask {
         pub title: String,
         pub description: Option<String>,
         pub plan: Option<String>,
+        /// The cards that must land first, by id or slug.
+        pub after: Option<Vec<String>>,
+    }
+
+    /// Starts a child's pod again, or has one that failed try again. Children that are ready
+    /// start by themselves.
+    "start_child_cloud_build" => StartChildCloudBuild {
+        #[serde(alias = "childTaskId")]
+        pub task_id: String,
+    }
+
+    /// Stops a child's pod, with its work saved. The pack goes on without that child.
+    "stop_child_build" => StopChildBuild {
+        #[serde(alias = "childTaskId")]
+        pub task_id: String,
     }
 
     /// Claims a card and moves it to InProgress. Gives the card, the command that switches to its

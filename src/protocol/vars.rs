@@ -16,6 +16,7 @@ vars! {
         PROJECT_TOKEN,
         MODE,
         AGENT_MODE,
+        PACK_EXECUTION,
         AGENT,
         AGENT_COMMAND,
         AGENT_NAME,
@@ -37,7 +38,7 @@ vars! {
         LOG_FORMAT,
     }
 
-    FOR_AGENTS { ROLE, PROMPT_FILE }
+    FOR_AGENTS { ROLE, PROMPT_FILE, CHILD_ID }
 
     INTERNAL {
         /// `run` or `session`: who holds the other end of standard input.

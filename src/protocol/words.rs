@@ -62,6 +62,7 @@ words! {
         Chat = "chat",
         Builder = "builder",
         Pack = "pack",
+        Coordinator = "coordinator",
         Review = "review",
         Adhoc = "adhoc",
         Shell = "shell",
@@ -117,6 +118,8 @@ words! {
         Command = "command",
     }
 
+    PackExecution { SinglePod = "single-pod", FanOut = "fan-out" }
+
     /// Whose checkout a session works in.
     Place { Pod = "pod", Local = "local" }
 }
@@ -129,6 +132,9 @@ impl Role {
 
     /// Whether the role may change files in the workspace.
     pub fn writes(self) -> bool {
-        !matches!(self, Self::Planner | Self::Review | Self::Reader | Self::Qa | Self::Host)
+        !matches!(
+            self,
+            Self::Planner | Self::Coordinator | Self::Review | Self::Reader | Self::Qa | Self::Host
+        )
     }
 }

@@ -74,7 +74,7 @@ pub fn holds_slot(sessions: &[SessionView]) -> bool {
 pub fn stage(role: Role) -> &'static str {
     match role {
         Role::Planner => "planning",
-        Role::Builder | Role::Pack => "building",
+        Role::Builder | Role::Pack | Role::Coordinator => "building",
         Role::Review | Role::Qa => "reviewing",
         Role::Subagent | Role::Reader | Role::Host => "delegating",
         Role::Chat | Role::Adhoc | Role::Shell => "chatting",

@@ -9,6 +9,7 @@ pub fn route(card: &Card, until: Option<Until>) -> RunnerMode {
     match card.agent_mode {
         Some(AgentMode::Discovery | AgentMode::Chat) => RunnerMode::Plan,
         _ if until == Some(Until::Plan) => RunnerMode::Plan,
+        _ if super::pack::is_pack(card) => RunnerMode::Pack,
         Some(AgentMode::Auto) if !card.has_plan() && card.pull_request.is_none() => {
             RunnerMode::Plan
         }
@@ -36,6 +37,11 @@ pub fn check_claim(
         return Err(taken(card, place));
     }
     check_unfinished(card)?;
+    if card.feature_branch == Some(false) && !card.children.is_empty() {
+        return Err(Refusal::conflict(format!(
+            "{slug} only groups its children; run each of them, or all with `run --queue`"
+        )));
+    }
     match parent {
         Some((parent, leased))
             if leased

@@ -14,6 +14,8 @@ pub enum Hold {
     UnsentEvents,
     /// `run` ends its own pod, once it has its outcome.
     Run,
+    /// The pack's children are being built in pods of their own.
+    FanOut,
     /// The gates are running on the result of a merge.
     Checks,
     /// A command's turn has ended and processes of its own still run.

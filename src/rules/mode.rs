@@ -38,8 +38,11 @@ impl ModeController {
     /// Goes on from the role that the session last held.
     pub fn resume(runner: RunnerMode, card_mode: Option<AgentMode>, role: Role) -> Self {
         let mut this = Self::new(runner, card_mode, role != Role::Planner);
-        if runner == RunnerMode::Plan && role == Role::Chat {
-            this.role = Role::Chat;
+        if matches!(
+            (runner, role),
+            (RunnerMode::Plan, Role::Chat) | (RunnerMode::Pack, Role::Coordinator)
+        ) {
+            this.role = role;
         }
         this
     }
@@ -73,6 +76,7 @@ impl ModeController {
             (RunnerMode::Host, _) => Role::Host,
             (RunnerMode::Subagent, _) if self.role.is_subagent() => self.role,
             (RunnerMode::Subagent, _) => Role::Reader,
+            (RunnerMode::Pack, _) if self.role == Role::Coordinator => self.role,
             (RunnerMode::Pack, _) => Role::Pack,
             (RunnerMode::Task, _) if self.spawned => Role::Builder,
             (RunnerMode::Task, Some(AgentMode::Discovery)) => Role::Planner,

@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use crate::protocol::api::SessionView;
-use crate::protocol::{Card, CardStatus, Failure, PullRequest, Stage, Standing, Status, Until};
+use crate::protocol::{
+    Card, CardStatus, Failure, PullRequest, Skipped, Stage, Standing, Status, Until,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -48,6 +50,8 @@ pub struct Report {
     pub cost_usd: Option<f64>,
     /// The builder's handover: its last line in chat.
     pub notes: Option<String>,
+    /// The children that a pack left out.
+    pub skipped: Option<Vec<Skipped>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -79,6 +83,7 @@ impl Outcome {
             report.card = Some(card.id.clone());
             report.branch = card.branch.clone();
             report.notes = card.notes.clone();
+            report.skipped = super::pack::is_pack(card).then(|| card.skipped.clone());
             report.base = card.base_branch.clone();
             if let Some(pull) = &card.pull_request {
                 report.head = Some(pull.head.clone());

@@ -14,7 +14,9 @@ pub fn has_tool(role: Role, tool: ToolName) -> bool {
         UpdateTask => builds || role == Role::Planner,
         UpdateTaskProperties => (builds && role != Role::Pack) || role == Role::Planner,
         FinishPlanning | CreateSubtask => role == Role::Planner,
-        CreatePullRequest | PublishReviewGuide | ForceUpdateTaskStatus | ReportBlocked => builds,
+        CreatePullRequest | PublishReviewGuide | ForceUpdateTaskStatus => builds,
+        ReportBlocked => builds || role == Role::Coordinator,
+        StartChildCloudBuild | StopChildBuild => role == Role::Coordinator,
         // Only a person's own agent has it.
         StartTask => false,
         SubmitReview => matches!(role, Role::Review | Role::Qa),

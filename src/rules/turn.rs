@@ -27,6 +27,8 @@ pub struct Standing {
     /// The plan is finished, the verdict given, or the card complete or blocked.
     pub concluded: bool,
     pub work: Work,
+    /// The work is a pack's whole, and no child is left.
+    pub ends_pack: bool,
     /// Whether the pull request was opened or updated since the last message.
     pub just_published: bool,
     pub answered: bool,
@@ -56,6 +58,7 @@ pub enum Next {
 pub enum Owed {
     Plan,
     PullRequest,
+    PackPullRequest,
     ChangeOrAnswer,
     Verdict,
 }
@@ -80,6 +83,7 @@ pub fn after_turn(standing: &Standing) -> Next {
         }
         _ if standing.interrupted => Next::Idle,
         (Role::Planner, _) if auto && !has_tools => Next::SkipPlanning,
+        (Role::Coordinator, error) if error.is_none() || !has_tools => Next::Dormant,
         (_, Some(error)) => Next::Fail(error.clone()),
         (Role::Chat | Role::Adhoc | Role::Shell, _) => Next::Idle,
         (Role::Planner, _) if attended && !auto => Next::Idle,
@@ -89,6 +93,9 @@ pub fn after_turn(standing: &Standing) -> Next {
         (Role::Subagent | Role::Reader, _) => Next::Report,
         (Role::Qa, _) => remind_or(Owed::Verdict, Next::Report),
         (Role::Review, _) => remind_or(Owed::Verdict, Next::Idle),
+        _ if work == Work::Unpublished && standing.ends_pack => {
+            remind_or(Owed::PackPullRequest, Next::Publish)
+        }
         _ if work == Work::Unpublished => remind_or(Owed::PullRequest, Next::Publish),
         _ if answered => remind_or(Owed::ChangeOrAnswer, Next::Complete),
         _ => remind_or(
@@ -123,6 +130,7 @@ mod tests {
             attended: false,
             concluded: false,
             work: Work::None,
+            ends_pack: false,
             just_published: false,
             answered: false,
             reminders: 0,

@@ -99,7 +99,11 @@ impl Workspace {
         self.catch_up(&self.fetch_named(branch).await?.ok_or_else(missing)?, branch).await
     }
 
-    async fn catch_up(&self, commit: &str, branch: &str) -> Result<Option<String>, Failure> {
+    pub(super) async fn catch_up(
+        &self,
+        commit: &str,
+        branch: &str,
+    ) -> Result<Option<String>, Failure> {
         let head = Status::read(&self.git).await?.head;
         let busy = self.checkout.operation_in_progress().is_some();
         let merged = if self.git.is_ancestor(commit, "HEAD").await? {

@@ -1,7 +1,9 @@
 //! Commit, merge the fresh base, run the gates once, push: in that order.
 
-use super::Workspace;
+use futures_util::future::OptionFuture;
+
 use super::changes::{Changes, has_staged};
+use super::{Pin, Workspace};
 use crate::git::{self, Kind};
 use crate::protocol::{Failure, Place, Stage};
 use crate::rules::text;
@@ -11,6 +13,16 @@ pub struct Publication {
     /// The commit that the remote was seen to hold.
     pub head: String,
     pub withheld: Vec<String>,
+}
+
+/// Where the work in the checkout goes.
+pub struct Route {
+    /// The remote's branch that gets it.
+    pub branch: String,
+    /// The branch that is merged in first, and the ref that it is fetched to.
+    pub(super) base: Option<(String, String)>,
+    /// What the work is measured from.
+    pub(super) since: String,
 }
 
 #[derive(Debug)]
@@ -34,9 +46,16 @@ pub(super) enum Merge {
 }
 
 impl Workspace {
-    /// `published` is the head that this card last pushed.
+    /// The card's own: to its branch, against its base.
+    pub fn route(&self) -> Route {
+        let Pin { branch, base, base_ref, .. } = self.pin.clone();
+        Route { branch, base: Some((base, base_ref.clone())), since: base_ref }
+    }
+
+    /// `published` is the head that was last pushed on this route.
     pub async fn publish(
         &self,
+        route: &Route,
         message: &str,
         published: Option<&str>,
         announce: impl Fn(&str, &str),
@@ -44,23 +63,25 @@ impl Workspace {
         let unreachable = |error| Failure::transient(Stage::Push, error);
         let changes = self.agents_changes().await?;
         self.check_committable(&changes)?;
-        let (pushed, base) = tokio::join!(self.fetch_branch(), self.fetch_named(&self.pin.base));
+        let base = OptionFuture::from(route.base.as_ref().map(|(name, _)| self.fetch_named(name)));
+        let (pushed, base) = tokio::join!(self.fetch_named(&route.branch), base);
         let withheld = changes.withheld_names();
         self.commit(changes, message, &announce).await?;
         let pushed = pushed.map_err(unreachable)?;
-        base.map_err(unreachable)?;
+        base.transpose().map_err(unreachable)?;
 
         // What this card pushed and then rewrote here, it may replace. All else is merged.
         if let Some(theirs) = pushed.as_deref()
             && !(published == Some(theirs) && self.once_held(theirs).await?)
         {
-            self.merge_or_hand_back(theirs, &self.pin.branch).await?;
+            self.merge_or_hand_back(theirs, &route.branch).await?;
         }
-        let mut head = self.changed_head().await?;
-        if !self.has_passed(&head.tree) {
-            announce("merge", &self.pin.base);
-            self.merge_or_hand_back(&self.pin.base_ref, &self.pin.base).await?;
-            head = self.changed_head().await?;
+        let mut head = self.changed_head(&route.since).await?;
+        if let Some((base, base_ref)) = route.base.as_ref().filter(|_| !self.has_passed(&head.tree))
+        {
+            announce("merge", base);
+            self.merge_or_hand_back(base_ref, base).await?;
+            head = self.changed_head(&route.since).await?;
         }
         if !self.has_passed(&head.tree) {
             let verdict = self.run_gates(&self.git.context, &announce).await;
@@ -69,21 +90,33 @@ impl Workspace {
         }
         let head = self.sign_unpushed(head.commit).await?;
         if let Some(remote) = self.checkout.remote() {
-            announce("push", &self.pin.branch);
-            self.push(&remote, &head, pushed.as_deref()).await.map_err(PublishError::Fatal)?;
+            announce("push", &route.branch);
+            self.push(&remote, &route.branch, &head, pushed.as_deref())
+                .await
+                .map_err(PublishError::Fatal)?;
         }
         Ok(Publication { head, withheld })
     }
 
     /// What git shows of the card's work.
     pub async fn work(&self, published: Option<&str>) -> Result<Work, Failure> {
+        self.work_along(&self.route(), published).await
+    }
+
+    pub async fn work_along(
+        &self,
+        route: &Route,
+        published: Option<&str>,
+    ) -> Result<Work, Failure> {
         let changes = self.agents_changes().await?;
         let head = changes.head.commit.as_deref().unwrap_or("HEAD");
         Ok(if self.has_loose_work(&changes).await? {
             Work::Unpublished
         } else if published == Some(head) {
             Work::Published
-        } else if self.differs_from_base(head).await? || self.branch_differs(&changes).await? {
+        } else if self.differs(&route.since, head).await?
+            || self.branch_differs(&route.since, &changes).await?
+        {
             Work::Unpublished
         } else {
             Work::None
@@ -96,13 +129,13 @@ impl Workspace {
     }
 
     /// Work on the card's branch still counts when HEAD has been moved off it.
-    async fn branch_differs(&self, changes: &Changes) -> Result<bool, git::Error> {
+    async fn branch_differs(&self, since: &str, changes: &Changes) -> Result<bool, git::Error> {
         let elsewhere = changes.head.branch.as_ref() != Some(&self.pin.branch);
-        Ok(elsewhere && self.differs_from_base(&self.branch_ref()).await?)
+        Ok(elsewhere && self.differs(since, &self.branch_ref()).await?)
     }
 
-    async fn differs_from_base(&self, commit: &str) -> Result<bool, git::Error> {
-        let range = format!("{}...{commit}", self.pin.base_ref);
+    async fn differs(&self, since: &str, commit: &str) -> Result<bool, git::Error> {
+        let range = format!("{since}...{commit}");
         let plain = ["--no-ext-diff", "--no-textconv", "--ignore-submodules=none"];
         Ok(!self.git.test(&[&["diff", "--quiet"][..], &plain, &[&range, "--"]].concat()).await?)
     }
@@ -218,9 +251,9 @@ impl Workspace {
         Err(PublishError::Setback(Stage::Merge, reason))
     }
 
-    async fn changed_head(&self) -> Result<Tip, PublishError> {
+    async fn changed_head(&self, since: &str) -> Result<Tip, PublishError> {
         let (ids, differs) =
-            tokio::join!(self.git.resolve(["HEAD", "HEAD^{tree}"]), self.differs_from_base("HEAD"));
+            tokio::join!(self.git.resolve(["HEAD", "HEAD^{tree}"]), self.differs(since, "HEAD"));
         match (ids?, differs?) {
             ([Some(commit), Some(tree)], true) => Ok(Tip { commit, tree }),
             _ => Err(PublishError::NoDiff),
@@ -231,10 +264,10 @@ impl Workspace {
     async fn push(
         &self,
         remote: &super::remote::Remote<'_>,
+        branch: &str,
         head: &str,
         expected: Option<&str>,
     ) -> Result<(), Failure> {
-        let branch = &self.pin.branch;
         let pushed = async {
             if self.pin.uses_lfs {
                 remote.lfs("push", head).await?;
@@ -242,7 +275,7 @@ impl Workspace {
             remote.push(Some(head), branch, expected).await
         };
         let pushed = pushed.await;
-        let seen = self.fetch_branch().await;
+        let seen = self.fetch_named(branch).await;
         if let Ok(Some(seen)) = &seen
             && self.git.is_ancestor(head, seen).await?
         {

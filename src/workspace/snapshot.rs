@@ -170,7 +170,7 @@ impl Workspace {
         Ok(saved)
     }
 
-    async fn have_landed(
+    pub(super) async fn have_landed(
         &self,
         commits: [Option<&str>; 2],
         published: Option<&str>,

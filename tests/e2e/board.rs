@@ -61,6 +61,7 @@ impl Caller {
     async fn connect(&self, session: &Value, token: &Value) -> Result<Connection, String> {
         let (connection, mut incoming) = Connection::open(connection::Settings {
             endpoint: self.0.clone(),
+            fan_out: false,
             session_id: session.as_str().unwrap().to_owned(),
             token: Secret::new(token.as_str().unwrap()),
             timeout: PATIENCE,

@@ -65,11 +65,14 @@ struct Trial {
     struck: BTreeMap<Fault, usize>,
     /// The safeguard that the trial can turn off: without it a lost pod takes its snapshot along.
     keeps_snapshots: bool,
-    /// How often a process of the current card was killed. Each time may cost one turn run again.
-    kills: usize,
+    /// How many of the current card's turns may run again: one for each kill, and those that only a
+    /// lost pod knew of.
+    reruns: usize,
     cards_taken: u64,
     /// What was done to the current card, and what its pods said.
     story: Vec<String>,
+    /// The current card, as the board last showed it.
+    view: Value,
     /// Turns that were on no disk but the lost one. That is the stated cost of losing a pod.
     unsaved: BTreeSet<String>,
 }
@@ -97,9 +100,10 @@ impl Trial {
             random: fastrand::Rng::with_seed(seed),
             struck: BTreeMap::new(),
             keeps_snapshots,
-            kills: 0,
+            reruns: 0,
             cards_taken: 0,
             story: Vec::new(),
+            view: Value::Null,
             unsaved: BTreeSet::new(),
         }
     }
@@ -114,6 +118,11 @@ impl Trial {
         let database = self.database();
         let mut statement = database.prepare(query).unwrap();
         statement.query_map([card], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+
+    fn messages(&self, card: &str, confirmed: bool) -> Vec<String> {
+        let query = "SELECT doc ->> '$.data.text' FROM pushes WHERE card = ?1 AND is_message";
+        self.column(&format!("{query} AND handled = {confirmed}"), card)
     }
 
     fn stored_card(&self, card: &str) -> Value {
@@ -147,7 +156,7 @@ impl Trial {
             (0..MESSAGES + FAULTS_PER_CARD).map(|step| step < MESSAGES).collect();
         self.random.shuffle(&mut steps);
         let mut said = 0;
-        (self.kills, self.story) = (0, Vec::new());
+        (self.reruns, self.story) = (0, Vec::new());
         for is_message in steps {
             self.keep_running(&mut pod);
             // The pause is the moment of the fault, and waits for nothing.
@@ -164,7 +173,7 @@ impl Trial {
                 };
                 let landed = self.strike(fault, &mut pod);
                 self.story.push(format!("* {fault:?}: {landed}"));
-                self.kills += usize::from(landed && fault <= LosePod);
+                self.reruns += usize::from(landed && fault <= LosePod);
                 *self.struck.entry(fault).or_default() += usize::from(landed);
             }
         }
@@ -234,6 +243,9 @@ impl Trial {
                 .filter(|turn| !saved.contains(turn))
                 .map(|turn| format!("{card} {turn}")),
         );
+        let given = self.world.shared_text(&format!("{card}.given"));
+        let unconfirmed = self.messages(card, false);
+        self.reruns += unconfirmed.iter().filter(|text| given.contains(*text)).count();
         if !self.keeps_snapshots {
             self.world.remote_git(&format!("update-ref -d refs/heads/conveyor-wip/{branch}"));
         }
@@ -244,9 +256,10 @@ impl Trial {
         let card = pod.launch.card.clone();
         wait_for(&format!("card {card} at rest"), || {
             self.keep_running(pod);
-            let view = self.world.card(&card);
+            self.view = self.world.card(&card);
+            let view = &self.view;
             let sessions = view["sessions"].as_array().unwrap();
-            let builder = newest_worker(&view);
+            let builder = newest_worker(view);
             let resting = |session: &Value| {
                 let status = session["state"]["status"].as_str().unwrap();
                 session["live"] == false
@@ -278,11 +291,8 @@ impl Trial {
         let given = self.world.shared_text(&format!("{card}.given"));
         let given: Vec<_> = given.lines().filter(|line| line.starts_with("message-")).collect();
         let repeats = given.len() - given.iter().collect::<BTreeSet<_>>().len();
-        damage.messages_confirmed_twice += repeats.saturating_sub(self.kills);
-        let confirmed = self.column(
-            "SELECT doc ->> '$.data.text' FROM pushes WHERE card = ?1 AND is_message AND handled",
-            card,
-        );
+        damage.messages_confirmed_twice += repeats.saturating_sub(self.reruns);
+        let confirmed = self.messages(card, true);
         for message in (1..=MESSAGES).map(|number| format!("message-{number}")) {
             let times = confirmed.iter().filter(|text| **text == message).count();
             damage.messages_lost += usize::from(times == 0 || !is_pushed(&message));
@@ -307,7 +317,6 @@ impl Trial {
         while self.cards_taken < cards && damage == Damage::default() {
             let card = self.take_card();
             self.inspect(&card, &mut damage, &mut numbers);
-            self.story.push(format!("* chat:\n{}", self.world.chat(&card)));
             self.story
                 .push(format!("* given:\n{}", self.world.shared_text(&format!("{card}.given"))));
         }
@@ -315,6 +324,15 @@ impl Trial {
         board.signal(libc::SIGTERM);
         board.finish();
         Damage { processes_left: self.world.processes().len(), ..damage }
+    }
+}
+
+impl Drop for Trial {
+    #[expect(clippy::print_stderr, reason = "the test harness shows it for a failing test")]
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- card {}:\n{}\n{:#}", self.cards_taken, self.story.join("\n"), self.view);
+        }
     }
 }
 
@@ -333,7 +351,7 @@ fn no_fault_loses_work_or_fakes_a_success() {
     let damage = trial.run(setting("FAULT_CARDS", 6));
     let (cards, struck, unsaved) = (trial.cards_taken, &trial.struck, trial.unsaved.len());
     println!("{cards} cards; faults {struck:?}; {unsaved} turns unsaved on lost pods; {damage:?}");
-    assert_eq!(damage, Damage::default(), "the last card:\n{}", trial.story.join("\n"));
+    assert_eq!(damage, Damage::default());
 }
 
 #[test]

@@ -19,6 +19,7 @@ fn a_program_that_knows_no_tools_gets_its_pull_request() {
         "outcome": "pr_open", "card": card["id"], "branch": World::BRANCH, "base": "main", "head": head,
         "pull_request": { "number": 1, "url": null }, "merge_commit": null, "reason": null,
         "stage": null, "job_url": null, "retryable": null, "cost_usd": null, "notes": null,
+        "skipped": null,
     });
     assert_eq!(report, expected);
     assert_eq!(card["status"], "ReviewPR");
@@ -194,7 +195,7 @@ fn while_its_holder_lives_a_card_and_its_checkout_are_refused_to_others() {
     };
     let holder = world.start_build(&World::pause("holding"));
     world.wait_for_shared("holding");
-    world.json(&["card", "new", "A child", "--parent", "do-the-thing"]);
+    world.json(&["card", "new", "A child", "--parent", "do-the-thing", "--plan", "Add a file."]);
 
     assert_eq!(world.card("do-the-thing")["status"], "InProgress");
     assert_has(world.chat("do-the-thing"), &world.repo.display().to_string());
@@ -215,7 +216,7 @@ fn a_childs_base_is_its_parents_branch() {
     world.json(&["card", "new", "The child", "--parent", "the-parent", "--plan", "Add a file."]);
     assert_has(
         &run(&world, &["--card", "the-child", "--base", "main"], "true").json(2)["reason"],
-        "leave out --base",
+        "can't be changed",
     );
 
     let report = run(&world, &["--card", "the-child"], "echo hi >file").json(0);

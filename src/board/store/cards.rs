@@ -74,7 +74,10 @@ impl Tx<'_> {
             "INSERT INTO cards (id, project, slug, parent, doc) VALUES (?1, ?2, ?3, ?4, ?5)
                          ON CONFLICT (id) DO UPDATE SET doc = ?5 WHERE project = ?2 AND slug = ?3";
         self.touch(&card.id);
-        card.parent_task_id.iter().for_each(|parent| self.touch(parent));
+        if let Some(parent) = &card.parent_task_id {
+            self.touch(parent);
+            self.tend(parent);
+        }
         let stored = to_doc(&Card { children: Vec::new(), ..card.clone() });
         match self
             .run(statement, (&card.id, self.project, &card.slug, &card.parent_task_id, stored))?

@@ -89,9 +89,15 @@ impl Session {
         self.status == Status::Queued || self.pending().is_some()
     }
 
+    /// A pack in a person's checkout keeps its status until its own pull request opens.
+    pub fn moves_card(&self) -> bool {
+        self.role != Role::Pack || self.terms.holder.is_none()
+    }
+
     /// Sessions in one lane go on with one conversation. A reviewer always starts its own.
     pub fn lane(&self) -> &str {
         match self.mode {
+            _ if self.role == Role::Coordinator => "plan",
             RunnerMode::Plan => "plan",
             RunnerMode::Task | RunnerMode::Pack => "build",
             _ => self.subagent.as_ref().map_or(&self.id, |subagent| &subagent.lane),

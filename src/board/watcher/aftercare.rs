@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::facts::{Crew, Look, note_checks, read_labels};
 use super::{Care, Watcher, stand, words};
 use crate::board::children;
-use crate::board::leases;
 use crate::board::store::{Session, Tx};
+use crate::board::{leases, packs};
 use crate::forge::Forge;
 use crate::protocol::forge::{Merge, Pull};
-use crate::protocol::{Card, CardStatus, Failure, Push, Refusal, Role, Stage, Standing};
-use crate::rules::aftercare::{self, Ci, Step, Trouble};
-use crate::rules::text;
+use crate::protocol::{Card, CardStatus, Failure, Push, Refusal, Stage, Standing};
+use crate::rules::aftercare::{self, Step, Trouble};
+use crate::rules::{rights, text};
 
 impl Watcher {
     /// Returns when to look again.
@@ -33,8 +33,9 @@ impl Watcher {
             let card = note_checks(tx, &card.id, pull, &look.checks)?;
             let memory = tx.care::<Care>(&card.id)?.memory;
             let facts = look.facts(&card, pull, None, &Crew::default(), tx.now);
-            let is_free =
-                card.status == Some(CardStatus::ReviewPr) && tx.lease_of(&card.id)?.is_none();
+            let is_free = card.status == Some(CardStatus::ReviewPr)
+                && tx.lease_of(&card.id)?.is_none()
+                && !packs::is_in_active(tx, &card)?;
             // A pod that can't start must not be launched again and again for the same news.
             let news = memory.news(&facts).filter(|_| is_free);
             if news.is_some()
@@ -68,9 +69,9 @@ impl Watcher {
             reply_if_owed(tx, &card, &care)?;
         }
         let facts = look.facts(&card, pull, lease.terms.until, &crew, tx.now);
-        let (step, round) = Care::keep(tx, id, |care| {
-            (care.memory.decide(&facts, &self.policy()), care.memory.rounds())
-        })?;
+        let policy = self.policy(packs::is_in_active(tx, &card)?);
+        let (step, round) =
+            Care::keep(tx, id, |care| (care.memory.decide(&facts, &policy), care.memory.rounds()))?;
         let waiting = |on: &str| stand(tx, id, Standing::Waiting { on: on.to_owned() });
         match step {
             Step::Merge => return Ok(true),
@@ -137,8 +138,7 @@ impl Watcher {
             Care::keep(tx, &card.id, |care| care.reply_after = Some(last_line))?;
         }
         // What failed on the merge result can be seen only with the base merged in.
-        let needs_base =
-            troubles.contains(&Trouble::Conflict) || (is_red && self.policy().ci == Ci::Pod);
+        let needs_base = troubles.contains(&Trouble::Conflict) || (is_red && self.plain.is_some());
         let message = Push::Message {
             text: words::wake_up(troubles, &look.logs),
             source: Some(if is_red || needs_base { "ci" } else { "review" }.to_owned()),
@@ -199,7 +199,7 @@ fn reply_if_owed(tx: &Tx, card: &Card, care: &Care) -> Result<(), Refusal> {
         return Ok(());
     };
     let lines = tx.chat(&card.id, None, 100)?.into_iter();
-    let by_builder = |author: &str| author.parse().is_ok_and(Role::writes);
+    let by_builder = |author: &str| author.parse().is_ok_and(rights::speaks_for_card);
     let said: Vec<_> = lines
         .filter(|line| line.id > after && by_builder(&line.author))
         .map(|line| line.text)

@@ -25,6 +25,9 @@ pub struct Care {
     pub reply_after: Option<i64>,
     /// The news for which a pod was last launched.
     pub revived_for: Option<String>,
+    /// The session and the call of a pack that waits for this child to be merged.
+    pub lander: Option<(String, String)>,
+    pub pack: crate::board::packs::Memory,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,12 +50,16 @@ impl Care {
         Self::keep(tx, card, change)
     }
 
-    /// For the watcher itself, which would otherwise wake itself for ever.
-    pub(super) fn keep<T>(
-        tx: &Tx,
-        card: &str,
-        change: impl FnOnce(&mut Self) -> T,
-    ) -> Result<T, Refusal> {
+    /// The process that made them has gone.
+    pub fn forget_calls_of(&mut self, session: &str) {
+        let callers = self.wanted.iter_mut().map(|wanted| &mut wanted.caller);
+        for caller in callers.chain([&mut self.lander]) {
+            caller.take_if(|(id, _)| id == session);
+        }
+    }
+
+    /// For what gives the watcher nothing to do, as its own changes don't.
+    pub fn keep<T>(tx: &Tx, card: &str, change: impl FnOnce(&mut Self) -> T) -> Result<T, Refusal> {
         let before: Self = tx.care(card)?;
         let mut care = before.clone();
         let result = change(&mut care);

@@ -113,24 +113,28 @@ impl Crew {
     pub fn of(tx: &Tx, lease: &Session, head: &str) -> Result<Self, Refusal> {
         let mut crew = Self::default();
         for session in tx.sessions_of_lease(&lease.id)?.into_iter().filter(|session| session.live) {
-            let has_mail = tx
-                .unhandled(&session.id, 0, u32::MAX)?
-                .iter()
-                .any(|(_, push)| !matches!(push, Push::RunChecks { .. }));
-            let rests = matches!(session.status, Status::Idle | Status::Dormant);
-            if session.role != Role::Review {
-                // One that has failed, or is idle after an interrupt, may hold work that is not pushed.
-                let interrupted = session.lane() == "build" && session.status == Status::Idle;
-                crew.builder_is_busy |= session.role.writes()
-                    && matches!(session.lane(), "build" | "plan")
-                    && (has_mail || !rests || interrupted);
-            } else if rests
+            let mail = tx.unhandled(&session.id, 0, u32::MAX)?;
+            let has_mail = |counts: fn(&Push) -> bool| mail.iter().any(|(_, push)| counts(push));
+            let is_idle = matches!(session.status, Status::Idle | Status::Dormant);
+            if session.role.is_subagent() {
+                crew.builder_is_busy = true;
+            } else if session.role != Role::Review {
+                let rests = match session.lane() {
+                    // One that has failed, or is idle after an interrupt, may hold work that is not pushed.
+                    "build" => session.status == Status::Dormant,
+                    "plan" => is_idle,
+                    _ => continue,
+                };
+                let has_work =
+                    has_mail(|push| !matches!(push, Push::RunChecks { .. } | Push::Stop {}));
+                crew.builder_is_busy |= session.role.writes() && (has_work || !rests);
+            } else if is_idle
                 || matches!(session.status, Status::Failed(_) | Status::Stuck { .. })
                 || session.reviews.as_deref() != Some(head)
             {
                 if session.status == Status::Queued {
                     tx.save_session(&Session { live: false, status: Status::Ended, ..session })?;
-                } else if !has_mail {
+                } else if !has_mail(|_| true) {
                     tx.push(&session.card, Some(&session.id), &Push::Stop {})?;
                 }
             } else {

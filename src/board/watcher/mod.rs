@@ -4,6 +4,7 @@ mod aftercare;
 mod care;
 mod facts;
 mod inspection;
+mod landing;
 mod ledger;
 mod opening;
 mod tracking;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Board, lock};
+use super::{Board, lock, packs};
 use crate::forge::{self, Forge, Hosted, Plain};
 use crate::git::Git;
 use crate::protocol::{Refusal, Secret};
@@ -166,6 +167,15 @@ impl Watcher {
         self.open_if_wanted(id).await?;
         let (card, lease) = self.board.read(|tx| Ok((tx.card(id)?, tx.lease_of(id)?)))?;
         self.show(&card).await;
+        if self.board.read(|tx| tx.care::<Care>(id))?.lander.is_some() {
+            return self.land(&card).await;
+        }
+        let pack = card.parent_task_id.iter().map(String::as_str).chain([id]);
+        for pack in pack.filter(|_| self.board.0.settings.launches) {
+            if self.board.read(|tx| packs::fan_out::is_running(tx, pack))? {
+                self.board.write(|tx| packs::fan_out::advance(tx, pack))?;
+            }
+        }
         let cared_for = lease.is_some_and(|lease| lease.terms.wants_aftercare());
         if !(cared_for || everything) {
             return Ok(None);
@@ -181,13 +191,15 @@ impl Watcher {
         })
     }
 
-    fn policy(&self) -> Policy {
+    /// A pack is reviewed as a whole, so a child on its way into one gets no reviewer.
+    fn policy(&self, into_pack: bool) -> Policy {
         let Rules { has_gates, review, rounds, poll, ci_patience, .. } = self.rules;
         let (ci, quiet) = match (&self.plain, has_gates) {
             (None, _) => (Ci::Hosted, poll.as_millis() as u64),
             (Some(_), true) => (Ci::Pod, 0),
             (Some(_), false) => (Ci::None, 0),
         };
-        Policy { ci, review, rounds, patience: ci_patience.as_millis() as u64, quiet }
+        let (review, needs_ci) = (review && !into_pack, !into_pack);
+        Policy { ci, review, needs_ci, rounds, patience: ci_patience.as_millis() as u64, quiet }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Watcher;
 use crate::board::store::Tx;
-use crate::board::{Board, leases};
+use crate::board::{Board, leases, packs};
 use crate::protocol::forge::{Pull, PullState};
 use crate::protocol::{Card, CardStatus, Event, Refusal, Standing};
 use crate::rules::text;
@@ -67,8 +67,12 @@ impl Board {
     /// The cards whose pull request may have moved with no board watching.
     pub fn unwatched_cards(&self, only: Option<&str>) -> Result<Vec<Card>, Refusal> {
         self.read(|tx| {
-            let names = only
-                .map_or_else(|| tx.cards_with_pull_requests(), |name| Ok(vec![name.to_owned()]))?;
+            let names = match only.map(|name| tx.card(name)).transpose()? {
+                Some(Card { id, children, .. }) => {
+                    children.into_iter().map(|child| child.id).chain([id]).collect()
+                }
+                None => tx.cards_with_pull_requests()?,
+            };
             let mut cards = Vec::new();
             for name in names {
                 let card = tx.card(&name)?;
@@ -106,6 +110,9 @@ fn settle(
         is_tracked(&card) && (card.status != Some(status) || standing == Standing::Closed);
     let Some(pull) = card.pull_request.as_mut().filter(|_| is_news) else { return Ok(()) };
     pull.standing = standing;
+    if status == CardStatus::ReviewLive {
+        packs::on_live(tx, &card)?;
+    }
     tx.save_card(&Card { status: Some(status), question: None, ..card })?;
     tx.post(id, leases::SYSTEM, news)
 }

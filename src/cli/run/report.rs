@@ -91,7 +91,8 @@ fn summary(outcome: &Outcome, report: &Report, card: Option<&Card>) -> String {
             format!(": {reason}")
         }
     };
-    format!("{}{cost}{detail}", report.outcome)
+    let skipped = report.skipped.iter().flatten().map(|child| format!("\nSkipped: {child}"));
+    format!("{}{cost}{detail}{}", report.outcome, skipped.collect::<String>())
 }
 
 fn advice(outcome: &Outcome, Facts { card, log, .. }: &Facts) -> Option<String> {

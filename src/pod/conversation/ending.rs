@@ -4,9 +4,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Conversation, Turn};
-use crate::pod::prompts;
 use crate::pod::subagents::parent;
 use crate::pod::tools::{self, Declined};
+use crate::pod::{pack, prompts};
 use crate::protocol::subagents::{Ending, Report};
 use crate::protocol::tools::{CreatePullRequest, ToolName};
 use crate::protocol::{
@@ -35,14 +35,18 @@ impl Conversation {
         let progress = self.session.progress.get().clone();
         if progress.owes_ending {
             self.conclude_turn(None).await;
-        } else if self.agent.is_none() && (progress.concluded || progress.published.is_some()) {
+        } else if self.agent.is_none()
+            && (progress.concluded
+                || progress.published.is_some()
+                || self.session.role() == Role::Coordinator)
+        {
             self.rest(Status::Dormant);
         } else {
             self.rest(Status::Idle);
         }
     }
 
-    async fn follow_up(&mut self, error: Option<Failure>) -> Result<(), Failure> {
+    pub(super) async fn follow_up(&mut self, error: Option<Failure>) -> Result<(), Failure> {
         let session = self.session.clone();
         // A pull request that the agent asked for and did not wait for is still under way.
         drop(session.git_turn.lock().await);
@@ -51,6 +55,9 @@ impl Conversation {
         }
         self.check_completion().await?;
         let awaits_results = parent::awaits_results(&session).await?;
+        if error.is_none() && !awaits_results && self.steer_pack().await? {
+            return Ok(());
+        }
         let standing = Standing { awaits_results, ..self.standing(error.clone()).await? };
         let mut next = turn::after_turn(&standing);
         if next == Next::SkipPlanning {
@@ -59,7 +66,6 @@ impl Conversation {
             next = Next::Idle;
         }
         self.take_inputs().await;
-        let role = session.role();
         self.must_open |= self.has_new_duty();
         if self.must_open || awaits_results || !self.queue.is_empty() {
             if let Some(failure) = error {
@@ -71,7 +77,7 @@ impl Conversation {
         match next {
             Next::Idle | Next::SkipPlanning => self.rest(Status::Idle),
             Next::Report => self.settle(Report::new(Ending::Done, "")),
-            Next::Dormant => self.go_dormant().await,
+            Next::Dormant => self.hand_over().await?,
             Next::Remind(owed) => {
                 self.reminders += 1;
                 self.say(prompts::reminder(owed));
@@ -79,11 +85,9 @@ impl Conversation {
             }
             Next::Publish => self.publish().await?,
             Next::Complete => {
-                let (tool, status) = (ToolName::ForceUpdateTaskStatus, CardStatus::Complete);
-                let done =
-                    tools::call(&session, role, tool.as_str(), json!({ "status": status })).await;
-                done.map_err(|refusal| Failure::permanent(Stage::Agent, refusal))?;
-                self.go_dormant().await;
+                let status = json!({ "status": CardStatus::Complete });
+                self.call(ToolName::ForceUpdateTaskStatus, status).await?;
+                self.hand_over().await?;
             }
             Next::Fail(failure) => return Err(failure),
         }
@@ -107,9 +111,7 @@ impl Conversation {
         let progress = session.progress.get().clone();
         let role = progress.role.unwrap_or(session.role());
         let work = match role {
-            Role::Builder | Role::Pack if !progress.concluded => {
-                session.keeper.workspace()?.work(progress.published.as_deref()).await?
-            }
+            Role::Builder | Role::Pack if !progress.concluded => pack::work(session).await?,
             _ => Work::None,
         };
         let auto = session.modes.get().card_mode() == Some(AgentMode::Auto);
@@ -123,6 +125,9 @@ impl Conversation {
             attended: config.site.place == Place::Pod,
             concluded: progress.concluded,
             work,
+            ends_pack: role == Role::Pack
+                && progress.child.is_none()
+                && progress.published.is_none(),
             just_published: progress.just_published,
             answered: progress.answered,
             reminders: self.reminders,
@@ -141,7 +146,10 @@ impl Conversation {
     async fn publish(&mut self) -> Result<(), Failure> {
         // Gates can take an hour, and the turn's work should not wait that long to be safe.
         self.save();
-        let card = self.session.card();
+        let mut card = self.session.card();
+        if let Some(child) = pack::in_hand(&self.session) {
+            (card.description, card.title) = (format!("Part of {}.", card.title), child.title);
+        }
         let description = text::head(&card.description, 16 * 1024);
         let body =
             format!("{description}\n\nOpened by conveyor-agent when the agent's turn ended.");
@@ -153,7 +161,7 @@ impl Conversation {
             base: None,
         };
         match tools::open_pull_request(&self.session, request, true).await {
-            Ok(_) => self.go_dormant().await,
+            Ok(_) => self.hand_over().await?,
             Err(Declined::Interrupted) => self.on_interrupted(false).await,
             Err(Declined::Setback(reason)) => self.say(reason),
             Err(Declined::Failed(failure)) => return Err(failure),
@@ -168,7 +176,18 @@ impl Conversation {
         Ok(())
     }
 
-    async fn go_dormant(&mut self) {
+    /// The work is pushed or concluded. A pack goes on to its next child.
+    async fn hand_over(&mut self) -> Result<(), Failure> {
+        let concluded = self.session.progress.get().concluded;
+        match pack::in_hand(&self.session).filter(|_| !concluded) {
+            Some(_) if *self.session.interrupted.borrow() => self.rest(Status::Idle),
+            Some(child) => self.go_on_from(child).await?,
+            None => self.go_dormant().await,
+        }
+        Ok(())
+    }
+
+    pub(super) async fn go_dormant(&mut self) {
         self.stop_agent().await;
         self.session.report_usage_if_any();
         self.rest(Status::Dormant);

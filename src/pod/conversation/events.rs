@@ -87,6 +87,7 @@ impl Conversation {
         let push = prompt.push.clone();
         self.session.progress.update(|progress| {
             (progress.turn, progress.briefed, progress.owes_ending) = (Some(prompt), role, false);
+            progress.child.iter_mut().for_each(|child| child.news = None);
         });
         if let Some(push) = push {
             self.session.outbox.confirm(&push);

@@ -20,6 +20,9 @@ impl Conversation {
         self.take_inputs().await;
         let (config, role, workspace) =
             (&session.config, session.role(), session.keeper.workspace()?);
+        if self.take_up_pack(role).await? {
+            return Ok(());
+        }
         let named = named_agent(&session, &workspace, role)?;
         let mut instructions = prompts::instructions(role);
         match named.instructions {
@@ -117,6 +120,12 @@ pub fn furnish(session: &Session, mut context: Context, role: Role) -> Result<Co
     context.env.set("PATH", path.map_err(|error| Failure::permanent(Stage::Agent, error))?);
     context.env.set(vars::ROLE, role.as_str());
     own::introduce(session, &mut context.env);
+    // Any other agent's process outlives the child.
+    if let Some(child) =
+        session.progress.get().child.as_ref().filter(|_| !session.config.harness.has_tools())
+    {
+        context.env.set(vars::CHILD_ID, &child.id);
+    }
     context.env.set(vars::TASK_ID, &session.config.task_id);
     context.env.set(vars::SESSION_ID, &session.config.session_id);
     context.env.set(vars::SESSION_SOCKET, session.door.invite(role));

@@ -7,6 +7,7 @@ mod file_modes;
 mod interrupt;
 mod launch;
 mod opening;
+mod pack;
 mod queue;
 mod result;
 
@@ -153,10 +154,11 @@ impl Conversation {
         self.must_open = false;
         self.take_inputs().await;
         let next = self.queue.next(&self.session).await;
-        let (Some(outgoing), Some((agent, role))) = (next, &self.agent) else {
+        let (Some(mut outgoing), Some((agent, role))) = (next, &self.agent) else {
             self.pick_up().await;
             return Ok(());
         };
+        self.add_pack_news(&mut outgoing.prompt);
         let prompt = &outgoing.prompt;
         if prompt.push.is_some() {
             self.reminders = 0;

@@ -35,7 +35,8 @@ impl Runner {
         if let Some(brief) = &welcome.brief {
             session.modes.set(ModeController::subagent(brief.assignment.role));
         } else if !config.is_child() {
-            let mut modes = match welcome.role.or(session.progress.get().role) {
+            let asked = config.fan_out.then_some(Role::Coordinator);
+            let mut modes = match welcome.role.or(session.progress.get().role).or(asked) {
                 Some(role) => ModeController::resume(config.runner, config.agent_mode, role),
                 None => ModeController::new(config.runner, config.agent_mode, card.has_plan()),
             };

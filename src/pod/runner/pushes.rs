@@ -76,6 +76,11 @@ impl Runner {
                 self.tell_conversation(Input::SampleUsage);
             }
             spawn => {
+                if self.session.role() == Role::Coordinator
+                    && matches!(spawn, Push::SpawnBuilder(_))
+                {
+                    self.session.progress.update(|progress| progress.concluded = true);
+                }
                 let host = Host(self.session.clone());
                 if !self.sources.iter().any(|source| source.offer(&spawn, &host)) {
                     tracing::warn!("only a pod's main process spawns children");

@@ -6,6 +6,7 @@ use super::Runner;
 use crate::pod::shutdown::Reason;
 use crate::pod::subagents::parent;
 use crate::pod::{Parent, keeper, ports, transcript};
+use crate::protocol::Role;
 use crate::rules::deferral::{self, Hold};
 use crate::rules::lifecycle::Due;
 
@@ -53,11 +54,13 @@ impl Runner {
         let owes_board = unlinked_within(WAIT_FOR_BOARD) && !session.outbox.is_drained();
         let lingers = session.lingering_until.get().is_some_and(|until| until > Instant::now());
         let checks = session.checking.try_lock().is_err();
+        let fans_out = session.role() == Role::Coordinator && !session.progress.get().concluded;
         deferral::first_live_child(probes)
             .or_else(|| parent::hold(session))
             .or(session.keeper.custodian.has_unsaved_work().then_some(Hold::UnsavedWork))
             .or(owes_board.then_some(Hold::UnsentEvents))
             .or((session.config.parent == Some(Parent::Run)).then_some(Hold::Run))
+            .or(fans_out.then_some(Hold::FanOut))
             .or(checks.then_some(Hold::Checks))
             .or(lingers.then_some(Hold::BackgroundJob))
     }

@@ -97,6 +97,7 @@ impl Session {
             session_id: config.session_id.clone(),
             token,
             timeout: config.call_timeout,
+            fan_out: config.fan_out,
         });
         let lifeline = config.parent.map(|_| Lifeline::on_stdin()).transpose()?;
         let session = Rc::new(Self {

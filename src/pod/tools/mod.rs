@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::session::Session;
 use super::subagents::{own, parent};
-use super::{conversation, keeper};
+use super::{conversation, keeper, pack};
 use crate::process;
 use crate::protocol::calls::{self, CallTool, Seen};
 use crate::protocol::local::Reply;
@@ -34,6 +34,9 @@ pub async fn call(session: &Rc<Session>, role: Role, name: &str, mut arguments: 
     session.secrets.borrow().mask_json(&mut arguments);
     let tool = rights::admit(role, own::listed_tools(session).as_deref(), name, arguments)?;
     if let Some(reply) = own::conclude(session, role, &tool) {
+        return reply;
+    }
+    if let Some(reply) = Box::pin(pack::intercept(session, &tool)).await {
         return reply;
     }
     let seen = match &tool {
@@ -83,6 +86,7 @@ fn context(session: &Session, role: Role) -> Value {
         "taskId": config.task_id,
         "sessionId": config.session_id,
         "role": role,
+        "childId": pack::in_hand(session).map(|child| child.id),
         "branch": pin.map(|pin| &pin.branch),
         "baseBranch": pin.map(|pin| &pin.base),
         "roles": workspace.as_ref().map(|workspace| workspace.roles()),
@@ -91,7 +95,7 @@ fn context(session: &Session, role: Role) -> Value {
 }
 
 /// Sends the call under one id however often the link drops, and waits for a result that is pending.
-async fn ask_board(session: &Session, tool: &Tool, seen: Option<Seen>) -> Reply {
+pub(super) async fn ask_board(session: &Session, tool: &Tool, seen: Option<Seen>) -> Reply {
     let request_id = process::unique();
     let (name, arguments) = (tool.name().as_str().to_owned(), tool.arguments());
     let (sender, pushed) = oneshot::channel();
@@ -102,6 +106,10 @@ async fn ask_board(session: &Session, tool: &Tool, seen: Option<Seen>) -> Reply 
     let result = session.connection.call(&CallTool { request_id, name, arguments, seen }).await?;
     if !calls::is_pending(&result) {
         return Ok(result);
+    }
+    // A child's landing takes as long as its CI does.
+    if matches!(tool, Tool::UpdateTask(_)) {
+        return pushed.await.map_err(Refusal::unreachable)?;
     }
     let Tool::AskUser(ask) = tool else { return await_result(session, pushed).await };
     session.set_status(Status::WaitingForPerson { question: ask.question.clone() });

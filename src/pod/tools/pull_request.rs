@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::pod::pack;
 use crate::pod::session::Session;
 use crate::protocol::calls::Seen;
 use crate::protocol::tools::{CreatePullRequest, Tool};
@@ -62,9 +63,15 @@ async fn publish_and_record(
     keep_text: bool,
 ) -> Result<Value, Declined> {
     let workspace = session.keeper.workspace().map_err(Declined::Failed)?;
-    let request =
-        complete(request, &workspace.pin.branch, &workspace.pin.base).map_err(Declined::Refused)?;
-    let published = session.progress.get().published.clone();
+    let (pin, child) = (&workspace.pin, pack::in_hand(session));
+    let (route, base, published) = match &child {
+        None => (workspace.route(), &pin.base, session.progress.get().published.clone()),
+        Some(child) if child.closed => {
+            return Err(Declined::Refused(Refusal::conflict(pack::CLOSED)));
+        }
+        Some(child) => (child.route(&workspace), &pin.branch, child.published.clone()),
+    };
+    let request = complete(request, &route.branch, base).map_err(Declined::Refused)?;
     let gating = Cell::new(false);
     let announce = |name: &str, detail: &str| {
         gating.set(name == "gate");
@@ -73,7 +80,7 @@ async fn publish_and_record(
     let finished = tokio::select! {
         biased;
         () = session.interruption() => None,
-        result = workspace.publish(&request.title, published.as_deref(), announce) => Some(result),
+        result = workspace.publish(&route, &request.title, published.as_deref(), announce) => Some(result),
     };
     let Some(result) = finished else {
         if gating.get()
@@ -101,14 +108,21 @@ async fn publish_and_record(
     session.mention_withheld(&publication.withheld);
 
     let seen = Seen::Pushed { head: publication.head.clone(), keep_text };
-    let recorded = super::ask_board(session, &Tool::CreatePullRequest(request), Some(seen)).await;
+    let recorded = match child {
+        Some(child) if child.branch.is_none() => {
+            Ok(json!({ "next": "It is on the pack's branch. End your turn." }))
+        }
+        _ => super::ask_board(session, &Tool::CreatePullRequest(request), Some(seen)).await,
+    };
     let mut result = recorded.map_err(|refusal| {
         let reason =
             format!("the branch is pushed, but the pull request was not opened: {refusal}");
         Declined::Failed(Failure { stage: Stage::Board, reason, retryable: refusal.is_transient() })
     })?;
     session.progress.update(|progress| {
-        (progress.published, progress.just_published) = (Some(publication.head.clone()), true);
+        let published =
+            progress.child.as_mut().map_or(&mut progress.published, |it| &mut it.published);
+        (*published, progress.just_published) = (Some(publication.head.clone()), true);
         // It has gone back to work, whatever it said before.
         progress.concluded = false;
     });

@@ -29,6 +29,8 @@ pub enum Ci {
 pub struct Policy {
     pub ci: Ci,
     pub review: bool,
+    /// A merge into a pack's branch needs only the gates, if no CI runs there.
+    pub needs_ci: bool,
     pub rounds: u32,
     /// How long, in milliseconds, to wait for a first check, and for stragglers after a failure.
     pub patience: u64,
@@ -250,7 +252,7 @@ fn await_checks(checks: &Checks, running: bool, age: u64, policy: &Policy) -> Op
 }
 
 fn conclude(facts: &Facts, age: u64, policy: &Policy) -> Step {
-    if !has_passed(facts.checks) {
+    if policy.needs_ci && !has_passed(facts.checks) {
         let why = if policy.ci == Ci::None {
             "conveyor.toml has no gates"
         } else {

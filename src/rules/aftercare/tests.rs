@@ -5,7 +5,8 @@ use super::*;
 use crate::protocol::forge::PullState;
 use crate::protocol::{PullRequest, Review, Risk};
 
-const POLICY: Policy = Policy { ci: Ci::Hosted, review: true, rounds: 4, patience: 60, quiet: 0 };
+const POLICY: Policy =
+    Policy { ci: Ci::Hosted, review: true, needs_ci: true, rounds: 4, patience: 60, quiet: 0 };
 
 #[derive(Clone, Debug)]
 struct Scene {

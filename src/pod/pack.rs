@@ -1,0 +1,208 @@
+//! The child that a pack's session is building: taking it, measuring its work, and landing it.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::session::Session;
+use super::{prompts, tools};
+use crate::protocol::calls::Seen;
+use crate::protocol::local::Reply;
+use crate::protocol::pack::{FanOut, Landing, NextChild, PackStep};
+use crate::protocol::tools::{CreatePullRequest, Tool, UpdateTask};
+use crate::protocol::{self, Card, CardStatus, Failure, Refusal, Skipped, Stage};
+use crate::rules;
+use crate::rules::turn::Work;
+use crate::workspace::{Route, Workspace};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Child {
+    pub id: String,
+    pub slug: String,
+    pub title: String,
+    /// Set if it has a pull request of its own.
+    pub branch: Option<String>,
+    /// The commit that its work starts from.
+    pub since: String,
+    pub published: Option<String>,
+    /// What the agent has yet to hear about it. It goes with the next prompt.
+    pub news: Option<String>,
+    pub reviewed: bool,
+    /// It needed no code, or was handed back.
+    pub closed: bool,
+}
+
+impl Child {
+    pub fn route(&self, workspace: &Workspace) -> Route {
+        workspace.child_route(&self.since, self.branch.as_deref())
+    }
+}
+
+pub enum Next {
+    Child,
+    Finish(Vec<Skipped>),
+    NoPack,
+}
+
+pub fn in_hand(session: &Session) -> Option<Child> {
+    session.progress.get().child.clone()
+}
+
+pub fn update(session: &Session, change: impl FnOnce(&mut Child)) {
+    session.progress.update(|progress| progress.child.as_mut().map_or((), change));
+}
+
+/// What git shows of the child in hand or, with none, of the card.
+pub async fn work(session: &Session) -> Result<Work, Failure> {
+    let (workspace, published) =
+        (session.keeper.workspace()?, session.progress.get().published.clone());
+    match in_hand(session) {
+        None => workspace.work(published.as_deref()).await,
+        Some(child) if child.closed => Ok(Work::Published),
+        Some(child) => {
+            workspace.work_along(&child.route(&workspace), child.published.as_deref()).await
+        }
+    }
+}
+
+fn on_board(refusal: Refusal) -> Failure {
+    Failure { stage: Stage::Board, retryable: refusal.is_transient(), reason: refusal.error }
+}
+
+/// Takes the child that the board names, which after any crash is the one that was in hand.
+pub async fn take_next(session: &Session) -> Result<Next, Failure> {
+    let (_only, workspace) = (session.git_turn.lock().await, session.keeper.workspace()?);
+    let mut cleared = false;
+    loop {
+        let head = workspace.tip().await.unwrap_or_default();
+        session.outbox.flush(session.config.call_timeout).await;
+        let news = session.connection.call(&NextChild { head, cleared }).await.map_err(on_board)?;
+        let next = match news.step {
+            PackStep::Clear { child, since } if !cleared => {
+                let published = child.pull_request.map(|pull| pull.head);
+                if let Some(name) = workspace.clear_child(&since, published.as_deref()).await? {
+                    session.chat(&format!("What {} left behind is kept as {name}.", child.slug));
+                }
+                cleared = true;
+                continue;
+            }
+            PackStep::Build { child, since } => {
+                return take(session, &workspace, *child, since).await.map(|()| Next::Child);
+            }
+            PackStep::Finish { skipped } => {
+                workspace.take_in_landed().await?.iter().for_each(|note| session.chat(note));
+                Next::Finish(skipped)
+            }
+            PackStep::NoPack | PackStep::Clear { .. } => Next::NoPack,
+        };
+        session.progress.update(|progress| progress.child = None);
+        return Ok(next);
+    }
+}
+
+async fn take(
+    session: &Session,
+    workspace: &Workspace,
+    card: Card,
+    since: String,
+) -> Result<(), Failure> {
+    let branch = card.branch.clone().filter(|_| workspace.children_have_pulls());
+    let brief = Some(prompts::child(&card, branch.is_some()));
+    if in_hand(session).is_some_and(|known| known.id == card.id && !known.closed) {
+        // A new agent process may know nothing of it.
+        if !session.progress.get().owes_ending {
+            update(session, |child| child.news = child.news.take().or(brief));
+        }
+        return Ok(());
+    }
+    if branch.is_some() {
+        workspace.share_branch().await?;
+    }
+    let Card { id, slug, title, pull_request, .. } = card;
+    let published = pull_request.map(|pull| pull.head).filter(|_| branch.is_some());
+    let (news, reviewed, closed) = (brief, false, false);
+    let mut child = Child { id, slug, title, branch, since, published, news, reviewed, closed };
+    let work = workspace.work_along(&child.route(workspace), child.published.as_deref()).await?;
+    child.news.take_if(|_| work == Work::Published);
+    session.progress.update(|progress| {
+        (progress.child, progress.answered, progress.just_published) = (Some(child), false, false);
+    });
+    Ok(())
+}
+
+/// Has the board move the child to `ReviewDev`. One with a pull request is merged first.
+pub async fn land(session: &Session, child: &Child) -> Result<Landing, Failure> {
+    let head = child.published.clone().unwrap_or_default();
+    let seen = match child.branch {
+        Some(_) => Seen::Commit { head },
+        None => Seen::Pushed { head, keep_text: false },
+    };
+    session.activity("land", &child.slug);
+    let result = set_status(session, child, CardStatus::ReviewDev, seen).await;
+    result.and_then(|it| protocol::decode(it).map_err(Refusal::internal)).map_err(on_board)
+}
+
+async fn set_status(session: &Session, child: &Child, status: CardStatus, seen: Seen) -> Reply {
+    let arguments = json!({ "task_id": child.id, "status": status });
+    let tool = protocol::tools::ToolName::UpdateTask.with_arguments(arguments)?;
+    tools::ask_board(session, &tool, Some(seen)).await
+}
+
+/// While a child is in hand, the status that an agent asks for is that child's.
+pub async fn intercept(session: &Rc<Session>, tool: &Tool) -> Option<Reply> {
+    let child = in_hand(session)?;
+    let status = match tool {
+        Tool::ForceUpdateTaskStatus(update) => update.status,
+        Tool::UpdateTask(update @ UpdateTask { status: Some(status), task_id, .. }) => {
+            let name = task_id.as_deref().map(rules::card::key);
+            if name.is_some_and(|name| name != child.id && name != child.slug) {
+                let slug = child.slug;
+                return Some(Err(Refusal::forbidden(format!("only {slug}'s status can move now"))));
+            }
+            let rest = Tool::UpdateTask(UpdateTask { status: None, ..update.clone() });
+            if let Err(refusal) = tools::ask_board(session, &rest, None).await {
+                return Some(Err(refusal));
+            }
+            *status
+        }
+        _ => return None,
+    };
+    Some(move_child(session, &child, status).await)
+}
+
+async fn move_child(session: &Rc<Session>, child: &Child, status: CardStatus) -> Reply {
+    use CardStatus::*;
+    match status {
+        _ if child.closed => Err(Refusal::conflict(CLOSED)),
+        InProgress => Ok(json!({})),
+        ReviewDev | ReviewPr => {
+            let (title, body) = (child.title.clone(), String::new());
+            let request = CreatePullRequest { title, body, head: None, base: None };
+            Ok(tools::open_pull_request(session, request, true).await?)
+        }
+        Complete | Open => {
+            let has_diff = work(session).await? != Work::None;
+            if has_diff || !session.progress.get().answered {
+                return Err(Refusal::conflict(format!(
+                    "a child goes to {status} only with no change in the files, and with the \
+                     reason posted to chat; else end it with create_pull_request"
+                )));
+            }
+            set_status(session, child, status, Seen::NoDiff).await?;
+            update(session, |child| child.closed = true);
+            Ok(json!({ "next": CLOSED }))
+        }
+        Planning | ReviewLive | Cancelled => Err(Refusal::forbidden(format!(
+            "a pack can't move a child to {status}; to hand it back for a better plan, use Open"
+        ))),
+    }
+}
+
+pub const CLOSED: &str = "This child is dealt with. End your turn, and you will be given the next.";
+
+/// From here on the board starts a pod for each child that is ready.
+pub async fn fan_out(session: &Session) -> Result<(), Failure> {
+    session.keeper.workspace()?.share_branch().await?;
+    session.connection.call(&FanOut {}).await.map(drop).map_err(on_board)
+}
