@@ -5,6 +5,8 @@
 #[path = "../tests/e2e/rig/mod.rs"]
 #[expect(dead_code, reason = "the rig serves the tests too")]
 mod rig;
+#[path = "rows/subagents.rs"]
+mod subagents;
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -18,8 +20,15 @@ const RUNS: usize = 9;
 fn main() {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let measures: [(&str, fn()); 5] =
-        [("start", start), ("idle", idle), ("snapshot", snapshot), ("tool", tool), ("run", run)];
+    let measures: [(&str, fn()); 7] = [
+        ("start", start),
+        ("idle", idle),
+        ("snapshot", snapshot),
+        ("tool", tool),
+        ("run", run),
+        ("result", subagents::result),
+        ("waiting", subagents::waiting),
+    ];
     println!("| Measure | conveyor-agent | Baseline | Ratio | Target |\n|---|---|---|---|---|");
     for (name, measure) in measures {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {

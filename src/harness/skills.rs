@@ -30,6 +30,7 @@ macro_rules! skills {
 skills! {
     "conveyor-build" ["references/task.md", "references/pack.md"] { for_sessions: true, personal: true }
     "conveyor-plan" { for_sessions: true, personal: true }
+    "conveyor-subagents" { for_sessions: true, personal: false }
     "conveyor-local-loop" { for_sessions: false, personal: true }
 }
 

@@ -147,10 +147,15 @@ async fn enter(session: &Rc<Session>, branch: Option<&str>) -> Result<Rc<Workspa
 /// If it fails, it is tried again in the background until it works.
 pub async fn save(session: &Rc<Session>, published: Option<String>) -> Result<(), Failure> {
     let custodian = &session.keeper.custodian;
-    if published.is_some() {
-        custodian.published.replace(published);
-    }
+    let is_new =
+        |head: &String| custodian.published.replace(Some(head.clone())).as_ref() != Some(head);
+    let newly_published = published.filter(is_new);
     let result = snapshot(session).await;
+    if let Some((head, workspace)) = newly_published.zip(session.keeper.workspace().ok())
+        && let Err(failure) = workspace.drop_landed_snapshots(&head).await
+    {
+        tracing::warn!("the snapshots of worktrees stay: {failure}");
+    }
     if let Err(failure) = &result
         && !custodian.unsaved.replace(true)
     {

@@ -2,14 +2,15 @@
 
 use std::cell::RefCell;
 use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use landlock::{
-    ABI, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    path_beneath_rules,
+    ABI, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, path_beneath_rules,
 };
 
 /// The first version that guards truncation: Linux 6.2.
@@ -32,6 +33,8 @@ pub struct Paths {
 
 pub struct Confinement {
     paths: Paths,
+    /// Folders among them that a confined process could swap for a link to anywhere.
+    swappable: Vec<PathBuf>,
     made: RefCell<Option<(Instant, Rc<OwnedFd>)>>,
 }
 
@@ -49,8 +52,9 @@ pub fn can_confine() -> bool {
 }
 
 impl Confinement {
-    pub fn new(paths: Paths) -> Rc<Self> {
-        Rc::new(Self { paths, made: RefCell::default() })
+    /// A `swappable` folder is allowed only while no link leads to it.
+    pub fn new(paths: Paths, swappable: Vec<PathBuf>) -> Rc<Self> {
+        Rc::new(Self { paths, swappable, made: RefCell::default() })
     }
 
     pub fn paths(&self) -> &Paths {
@@ -72,10 +76,26 @@ impl Confinement {
         let hidden: Vec<_> = self.paths.hidden.iter().flat_map(fs::canonicalize).collect();
         let mut readable = self.paths.readable.clone();
         all_but(Path::new("/"), &hidden, &mut readable);
-        empty_ruleset()?
-            .add_rules(path_beneath_rules(readable, AccessFs::ReadFile))?
-            .add_rules(path_beneath_rules(&self.paths.writable, guarded()))
+        let mut ruleset = empty_ruleset()?;
+        for (paths, access) in
+            [(&readable, AccessFs::ReadFile.into()), (&self.paths.writable, guarded())]
+        {
+            let (swappable, fixed): (Vec<_>, Vec<_>) =
+                paths.iter().partition(|path| self.swappable.contains(path));
+            ruleset = ruleset.add_rules(path_beneath_rules(fixed, access))?;
+            for folder in swappable.into_iter().filter_map(|path| open_unlinked(path)) {
+                ruleset = ruleset.add_rule(PathBeneath::new(folder, access))?;
+            }
+        }
+        Ok(ruleset)
     }
+}
+
+/// Asked of the open folder, so that no link can be swapped in after the check.
+fn open_unlinked(path: &Path) -> Option<fs::File> {
+    let flags = libc::O_PATH | libc::O_DIRECTORY;
+    let folder = fs::File::options().read(true).custom_flags(flags).open(path).ok()?;
+    super::socket::path_of(&folder).is_ok_and(|real| real == path).then_some(folder)
 }
 
 /// Landlock can only allow, so a path is hidden by allowing every sibling on the way down to it.

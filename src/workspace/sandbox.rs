@@ -133,11 +133,11 @@ pub(super) fn context(
         let _ = fs::create_dir_all(&path);
         paths.writable.push(path);
     }
-    // The card's checkout has the same rights in its worktrees, and they have none in each other.
-    let trees = Shelf::of(checkout)?.trees;
-    if !root.starts_with(&trees) {
-        disk::private_dir(&trees)?;
-        if writes { &mut paths.writable } else { &mut paths.readable }.push(trees);
+    // A parent reads its subagents' worktrees, and they can't read each other's.
+    let shelf = Shelf::of(checkout)?;
+    if !shelf.holds(checkout) {
+        disk::private_dir(&shelf.trees)?;
+        paths.readable.push(shelf.trees);
     }
     paths.writable.extend(DEVICES.iter().map(PathBuf::from).chain([site.tmp()]));
     if writes {
@@ -150,7 +150,8 @@ pub(super) fn context(
     paths.hidden.extend(HIDDEN.iter().map(|path| expand(path)));
     paths.hidden.extend(HIDDEN_BY_VARIABLE.iter().filter_map(|name| site.env.path(name)));
     paths.hidden.push(site.state_dir.clone());
-    Ok(Context { dir: root.clone(), env, confinement: Some(Confinement::new(paths)) })
+    let confinement = Confinement::new(paths, repository.map(PathBuf::clone).into());
+    Ok(Context { dir: root.clone(), env, confinement: Some(confinement) })
 }
 
 impl Site {

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use super::shelf::{Manifest, Shelf, Slot};
 use crate::disk;
+use crate::git::Git;
+use crate::process::{Context, Paths};
 use crate::protocol::subagents::Tree;
 use crate::protocol::{Failure, Stage};
 use crate::workspace::{Pin, Workspace, unfit};
@@ -62,7 +64,7 @@ impl Workspace {
     }
 
     /// What an earlier pod saved of it, fetched.
-    async fn snapshot_of(&self, branch: &str) -> Result<Option<String>, Failure> {
+    pub(super) async fn snapshot_of(&self, branch: &str) -> Result<Option<String>, Failure> {
         if self.snapshot_remote().is_none() {
             return Ok(None);
         }
@@ -81,7 +83,13 @@ impl Workspace {
         };
         let _one_at_a_time = Shelf::of(&self.checkout)?.lock().await?;
         let add = [&["worktree", "add", "--quiet", "--no-checkout"][..], &target].concat();
-        Ok(self.git.without_hooks().run(&add).await.map(drop)?)
+        let git = Git::new(self.reaching(&slot.folder)?, self.checkout.site.git_timeout);
+        Ok(git.without_hooks().run(&add).await.map(drop)?)
+    }
+
+    /// In this checkout, with a builder's limits and the right to write in `folder`.
+    fn reaching(&self, folder: &Path) -> Result<Context, Failure> {
+        self.agent_context(true, Paths { writable: vec![folder.to_owned()], ..Paths::default() })
     }
 
     /// Copies the ignored files that `conveyor.toml` lists into another checkout.
@@ -115,7 +123,7 @@ impl Workspace {
         let is_absent = |file: &&PathBuf| fs::symlink_metadata(to.join(file)).is_err();
         let files: Vec<_> = files.iter().filter(is_absent).collect();
         for batch in files.chunks(COPIED_AT_ONCE) {
-            let copy = self.git.context.command("cp").args(["-pPR", "--parents", "--"]);
+            let copy = self.reaching(to)?.command("cp").args(["-pPR", "--parents", "--"]);
             let why = match copy.args(batch).args([to]).output(COPY_LIMIT).await {
                 Ok(output) if output.status.success() => continue,
                 Ok(output) => output.log,

@@ -3,6 +3,7 @@
 mod clean;
 mod create;
 mod inspect;
+mod saved;
 mod shelf;
 
 use std::rc::Rc;

@@ -62,6 +62,11 @@ impl Shelf {
         Ok(Self { trees: home.join("trees"), records: home.join("manifests"), entries })
     }
 
+    /// Whether a subagent has it, and not a card that a person runs in the same folder.
+    pub fn holds(&self, checkout: &Checkout) -> bool {
+        checkout.state.starts_with(&self.records)
+    }
+
     /// For `git worktree add`, which reads every other entry and fails on one that is half written.
     pub async fn lock(&self) -> Result<File, Failure> {
         disk::private_dir(&self.trees)?;
