@@ -304,8 +304,12 @@ pub(super) fn greet(tx: &Tx, session: &Session, mut welcome: Welcome) -> Result<
         return Ok(welcome);
     }
     for (last, subagent) in of_parent(tx, session)? {
-        let may = rules::check_rights(session.role, &subagent.brief.assignment).is_ok();
-        if may && !last.live && owes_result(tx, &last, &subagent)? {
+        let Brief { id, assignment, .. } = &subagent.brief;
+        if !owes_result(tx, &last, &subagent)? {
+            welcome.worktrees.extend(assignment.worktree.clone().map(|tree| (id.clone(), tree)));
+            continue;
+        }
+        if !last.live && rules::check_rights(session.role, assignment).is_ok() {
             succeed(tx, &tx.session(&session.lease)?, &last, subagent)?;
         }
     }
@@ -327,7 +331,7 @@ pub(super) fn expected(tx: &Tx, parent: &Session) -> Result<Vec<Expected>, Refus
         }
     }
     for (id, push) in tx.unhandled(&parent.id, 0, u32::MAX)? {
-        if matches!(push, Push::Message { source: Some(source), .. } if source == FROM_SUBAGENT) {
+        if push.is_subagents_result() {
             expected.push(Expected::Sent(id.to_string()));
         }
     }

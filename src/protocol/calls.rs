@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::pack::{FanOut, NextChild, PackNews};
-use super::subagents::{Assignment, Brief, Expected};
+use super::subagents::{Assignment, Brief, Expected, Tree};
 use super::{Card, Refusal, Role, Secret, Sequenced, or_default};
 
 pub const PREFIX: &str = "agentSessionService:";
@@ -81,6 +81,9 @@ pub struct Welcome {
     /// The results of this session's subagents that it has yet to take.
     #[serde(deserialize_with = "or_default")]
     pub expected: Vec<Expected>,
+    /// The worktrees of its subagents that have ended, each with its subagent's id.
+    #[serde(deserialize_with = "or_default")]
+    pub worktrees: Vec<(String, Tree)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

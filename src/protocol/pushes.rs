@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::subagents::Profile;
+use super::subagents::{FROM_SUBAGENT, Profile};
 use super::{AgentMode, RunnerMode, Secret};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +83,10 @@ pub struct Delivery {
 
 impl Push {
     pub const PREFIX: &str = "session:";
+
+    pub fn is_subagents_result(&self) -> bool {
+        matches!(self, Self::Message { source: Some(source), .. } if source == FROM_SUBAGENT)
+    }
 
     pub fn from_wire(event: &str, data: Value) -> Result<Delivery, String> {
         let id = data.get("id").and_then(Value::as_str).ok_or("it has no string `id`")?.to_owned();

@@ -27,6 +27,8 @@ mod run;
 mod services;
 mod steering;
 mod surface;
+mod subagents;
 mod terminal;
 mod tools;
 mod viewers;
+mod worktrees;

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::progress::Prompt;
 use super::session::Session;
+use super::subagents::parent;
 use super::{keeper, transcript};
 use crate::harness::{Agent, Event, Order};
 use crate::protocol::{Failure, Role, Status};
@@ -160,7 +161,7 @@ impl Conversation {
         };
         self.add_pack_news(&mut outgoing.prompt);
         let prompt = &outgoing.prompt;
-        if prompt.push.is_some() {
+        if prompt.push.as_ref().is_some_and(|push| !parent::is_result(&self.session, push)) {
             self.reminders = 0;
             self.session.setbacks.replace(Setbacks::default());
             self.session.progress.update(|progress| {

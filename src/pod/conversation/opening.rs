@@ -61,8 +61,7 @@ impl Conversation {
         missed.retain(|text| again.as_ref().is_none_or(|turn| !turn.text.contains(text)));
         let mut news = notes;
         news.extend(missed.iter().map(|text| prompts::earlier_message(text)));
-        let at_work = parent::at_work(session);
-        news.extend((!at_work.is_empty()).then(|| prompts::still_at_work(&at_work)));
+        news.extend(parent::take_stock(session).await?);
         let preface = match preface {
             Preface::None => String::new(),
             Preface::News => news.join("\n\n"),

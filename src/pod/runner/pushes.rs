@@ -8,6 +8,7 @@ use crate::pod::conversation::Input;
 use crate::pod::progress::Prompt;
 use crate::pod::session::Session;
 use crate::pod::shutdown::Reason;
+use crate::pod::subagents::parent;
 use crate::pod::{keeper, merge_check, prompts};
 use crate::protocol::local::Reply;
 use crate::protocol::{
@@ -28,7 +29,12 @@ impl Runner {
     pub(super) fn on_push(&mut self, Delivery { id, push }: Delivery) -> Option<Reason> {
         let next = match push {
             _ if self.session.outbox.has_handled(&id) => Next::Confirm,
-            Ok(push) => self.act_on(push),
+            Ok(push) => {
+                if push.is_subagents_result() {
+                    parent::note_result(&self.session, &id);
+                }
+                self.act_on(push)
+            }
             Err(error) => {
                 tracing::warn!(id, "malformed push ignored: {}", self.session.clean(&error));
                 Next::Confirm

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use crate::pod::prompts;
 use crate::pod::session::Session;
 use crate::protocol::calls::{ExpectedResults, Seen};
 use crate::protocol::subagents::{Assignment, Expected, Profile};
@@ -50,6 +51,31 @@ fn check_command(session: &Session, profile: &Profile) -> Result<(), Refusal> {
 pub fn expect(session: &Session, answer: &Value) {
     let id = answer["id"].as_str().map(|id| Expected::From(id.to_owned()));
     session.welcome.borrow_mut().expected.extend(id);
+}
+
+/// A push has brought a result.
+pub fn note_result(session: &Session, push: &str) {
+    tracing::info!(push, "result queued");
+    session.welcome.borrow_mut().expected.push(Expected::Sent(push.to_owned()));
+}
+
+/// A result is news, and not a request for more work.
+pub fn is_result(session: &Session, push: &str) -> bool {
+    session.welcome.borrow().expected.contains(&Expected::Sent(push.to_owned()))
+}
+
+/// Brings back the worktrees that went with an earlier pod, and says what a new agent must know.
+pub async fn take_stock(session: &Session) -> Result<Vec<String>, Failure> {
+    let (mut news, at_work) = (Vec::new(), at_work(session));
+    let worktrees = std::mem::take(&mut session.welcome.borrow_mut().worktrees);
+    for (id, tree) in worktrees {
+        let notes = session.keeper.workspace()?.bring_back(&tree, &id).await;
+        news.extend(notes.unwrap_or_else(|why| {
+            vec![format!("The worktree of {id} went with an earlier pod, and is not back: {why}")]
+        }));
+    }
+    news.extend((!at_work.is_empty()).then(|| prompts::still_at_work(&at_work)));
+    Ok(news)
 }
 
 /// Whether a result is still to come, or to be taken. A session without subagents asks nothing.
