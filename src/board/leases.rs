@@ -38,6 +38,9 @@ fn claim_apart_from(
         parent.as_ref().map(|parent| tx.lease_of(&parent.id)).transpose()?.flatten();
     let parent_state = parent.as_ref().map(|parent| (parent, parent_leased.is_some()));
     rules::card::check_claim(&card, holder.as_deref(), parent_state)?;
+    if claim.chosen_as.is_some() && (claim.chosen_as != card.status || card.question.is_some()) {
+        return Err(Refusal::conflict(format!("someone else has just worked on {}", card.slug)));
+    }
 
     card.pull_request.take_if(|pull| pull.standing == Standing::Closed);
     start_over(tx, &mut card)?;

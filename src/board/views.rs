@@ -51,12 +51,14 @@ pub(super) fn sessions(tx: &Tx, sessions: Vec<Session>) -> Result<Vec<SessionVie
 }
 
 pub(super) fn session(tx: &Tx, session: Session) -> Result<SessionView, Refusal> {
+    let own_agent = session.terms.own_agent;
     let pending = session.pending().map(str::to_owned);
     let subagent = session.subagent.map(|it| SubagentView { id: it.brief.id, report: it.report });
     let Session { last_seen, id, role, live, status, cost_usd, tokens, services, ports, .. } =
         session;
     let ports = if live { ports } else { Vec::new() };
     Ok(SessionView {
+        own_agent,
         has_mail: live && tx.has_mail(&id)?,
         id,
         role,

@@ -18,8 +18,7 @@ use super::{Error, inside};
 use crate::process::{self, Env, StopSignals};
 use crate::protocol::local::{Address, Reply, Request};
 use crate::protocol::tools::ToolName;
-use crate::protocol::{self, Refusal, Role, vars};
-use crate::rules::rights;
+use crate::protocol::{self, Refusal};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -27,10 +26,7 @@ pub async fn serve(env: &Env) -> Result<u8, Error> {
     if !surface::is_in_session(env) {
         return serve_person(env).await;
     }
-    let address = inside::address(env)?;
-    let role = env.get(vars::ROLE).unwrap_or_default().parse();
-    let role = role.map_err(|fix| format!("{} is not a role; {fix}", vars::ROLE))?;
-    Server::Session { address, role }.until_closed().await
+    Server::Session(inside::address(env)?).until_closed().await
 }
 
 /// Calls are answered here, one at a time, since the board and git belong to the main task.
@@ -57,11 +53,7 @@ type Asked = (String, Value, oneshot::Sender<Reply>);
 
 #[derive(Clone)]
 enum Server {
-    /// The role is only for the list. The daemon judges each call by the one that it knows.
-    Session {
-        address: Address,
-        role: Role,
-    },
+    Session(Address),
     Person(mpsc::Sender<Asked>),
 }
 
@@ -73,7 +65,7 @@ impl Server {
 
     async fn ask(&self, request: Request) -> Reply {
         match (self.clone(), request) {
-            (Self::Session { address, .. }, request) => {
+            (Self::Session(address), request) => {
                 let asked = tokio::task::spawn_blocking(move || inside::ask(&address, request));
                 asked.await.map_err(Refusal::internal)?
             }
@@ -115,10 +107,14 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let tools = match self {
-            Self::Session { role, .. } => {
+            Self::Session(_) => {
+                let names = self.ask(Request::NameTools).await;
+                let names = names.and_then(|it| protocol::decode(it).map_err(Refusal::internal));
+                let names: Vec<String> =
+                    names.map_err(|refusal| ErrorData::internal_error(refusal.error, None))?;
                 tokio::spawn(self.clone().announce(context.peer));
                 let describe = |it: ToolName| Tool::new(it.as_str(), it.description(), it.schema());
-                rights::tools_of(*role).map(describe).collect()
+                names.iter().filter_map(|name| ToolName::find(name)).map(describe).collect()
             }
             Self::Person(_) => {
                 use protocol::surface::{TOOLS, description, schema};

@@ -8,8 +8,8 @@ use super::calls::{Empty, Seen};
 use super::subagents::{Assignment, SubagentView};
 use super::surface::{Caller, Findings, Pending};
 use super::{
-    AgentMode, Attachment, Card, CardSummary, ChatLine, Event, Port, Role, RunnerMode, Secret,
-    Service, Status, Tag, Timestamp, Tokens, Until,
+    AgentMode, Attachment, Card, CardStatus, CardSummary, ChatLine, Event, Port, Role, RunnerMode,
+    Secret, Service, Status, Tag, Timestamp, Tokens, Until,
 };
 
 /// Routes for what is too large for the socket. A session's own JWT opens them.
@@ -116,6 +116,8 @@ requests! {
         /// No one will answer a question.
         pub unattended: bool,
         pub holder: Option<ProcessId>,
+        /// The status for which a queue chose the card. If it has moved on, the claim is refused.
+        pub chosen_as: Option<CardStatus>,
     } -> Lease,
     /// Ends the lease's sessions, and reopens the card if its work is unfinished.
     "release": Release {
@@ -264,6 +266,8 @@ pub struct SessionView {
     pub ports: Vec<Port>,
     /// Why its pod has not started.
     pub pending: Option<String>,
+    /// It is a person's own agent, so it has no pod and no terminal.
+    pub own_agent: bool,
     pub last_seen: Timestamp,
     pub subagent: Option<SubagentView>,
 }

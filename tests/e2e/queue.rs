@@ -185,3 +185,45 @@ fn until_plan_plans_each_card_once_whatever_it_comes_after() {
     assert_eq!(each(&run()["cards"], "outcome"), json!(["planned", "planned"]));
     assert_has(&run()["waiting"][1]["reason"], "is planned");
 }
+
+#[test]
+fn a_pack_is_one_item_and_the_children_of_a_mere_group_are_each_one() {
+    let world = World::with_config(MERGING);
+    let pack = ["pack", "two --parent pack", "one --parent pack", "last --after one"];
+    let group = ["group --no-feature-branch", "b --parent group", "a --parent group"];
+    with_cards(&world, &[&pack[..], &group].concat());
+    for (card, after) in [("two", "one"), ("one", "b"), ("b", "a")] {
+        world.json(&["card", "edit", card, "--after", after]);
+    }
+
+    let report =
+        start(&world, &["--until", "merged"], "pack) card=$CONVEYOR_CHILD_ID;;").finish().json(0);
+
+    assert_eq!(turns(&world), "a b pack pack last");
+    assert_eq!(each(&report["cards"], "outcome"), json!(["merged", "merged", "merged", "merged"]));
+    assert_eq!((&report["waiting"], &world.card("group")["status"]), (&json!([]), &json!("Open")));
+}
+
+#[test]
+fn a_card_that_another_runner_has_dealt_with_since_it_was_chosen_is_left_alone() {
+    let world = World::new();
+    with_cards(&world, &["a"]);
+    let (other, slow) = (world.clone_as("other"), world.root.join("slow-remote"));
+    world.write(
+        &slow,
+        &format!("#!/bin/sh\n{}; exec git upload-pack \"$@\"", World::pause("asking")),
+    );
+    world.git(&format!("config remote.origin.uploadpack {}", slow.display()));
+    let queue = start(&world, &[], "");
+    world.wait_for_shared("asking");
+
+    let mut run = world.command(&["run", "--card", "a", "--json", "--agent-command", BLOCK]);
+    Process::start(run.current_dir(other)).finish().json(4);
+    world.release("asking");
+
+    assert_has(
+        &queue.finish().json(0)["waiting"][0]["reason"],
+        "someone else has just worked on a",
+    );
+    assert_eq!((turns(&world), &world.card("a")["question"]), (String::new(), &json!("Which?")));
+}

@@ -3,13 +3,14 @@
 use serde_json::Value;
 
 use crate::board::leases::{self, SYSTEM};
+use crate::board::packs;
 use crate::board::store::{Session, Terms, Tx};
 use crate::protocol::api::Claim;
 use crate::protocol::surface::Caller;
 use crate::protocol::{
     self, AgentMode, Card, CardStatus, Push, Refusal, Role, RunnerMode, Status, Until,
 };
-use crate::rules::text;
+use crate::rules::{self, text};
 
 pub(super) fn terms(caller: &Caller) -> Terms {
     Terms {
@@ -42,13 +43,17 @@ pub fn named_card(tx: &Tx, caller: &Caller, name: Option<&str>) -> Result<Card, 
     }
 }
 
-/// The card's lease, if it has one. It is refused if that is someone else's.
+/// The card's lease, if it has one. It is refused if someone else has the card, or its pack.
 pub(super) fn own_lease(tx: &Tx, caller: &Caller, card: &Card) -> Result<Option<Session>, Refusal> {
-    match tx.lease_of(&card.id)? {
+    let check = |card: &Card| match tx.lease_of(&card.id)? {
         Some(lease) if leases::is_abandoned(&lease) => Ok(None),
         Some(lease) if !is_from(&lease, caller) => {
-            Err(crate::rules::card::taken(card, &lease.terms.place))
+            Err(rules::card::taken(card, &lease.terms.place))
         }
+        lease => Ok(lease),
+    };
+    match check(card)? {
+        None => packs::parent(tx, card)?.as_ref().map(check).transpose().map(|_| None),
         lease => Ok(lease),
     }
 }

@@ -69,7 +69,7 @@ pub async fn with_settings(mut args: args::Run, settings: Settings, json: bool) 
 async fn once(
     args: args::Run,
     settings: Settings,
-    seat: Option<&Seat>,
+    seat: Option<Seat>,
     signals: &mut StopSignals,
 ) -> Result<(Outcome, Option<report::Facts>), Error> {
     let mut progress = Progress::new();

@@ -76,14 +76,14 @@ pub fn settle_sandbox(mut settings: Settings) -> Result<Settings, Error> {
 pub async fn claim(
     args: args::Run,
     settings: Settings,
-    seat: Option<&Seat>,
+    seat: Option<Seat>,
     progress: &mut Progress,
 ) -> Result<Start, Error> {
     let (harness, scratch) = (settings.harness()?, settings.scratch()?);
     let site = settings.site(Place::Local, scratch.path());
     let mut checkout = Checkout::open(site.clone()).await?;
-    let Seat { board, place, only_run } = match seat {
-        Some(seat) => seat.clone(),
+    let Seat { board, place, chosen_as, only_run } = match seat {
+        Some(seat) => seat,
         None => Seat::take(&checkout, &settings, false).await?,
     };
     let known = match &args.card {
@@ -176,6 +176,7 @@ pub async fn claim(
         place,
         unattended: args.queue || (mode != Some(AgentMode::Chat) && !person::is_present()),
         holder: process::this_process(),
+        chosen_as,
     });
     let lease = lease.await.map_err(decline)?;
     if let Some(branch) = unmade_parent {

@@ -6,6 +6,7 @@ use crate::cli::Error;
 use crate::cli::client::Client;
 use crate::cli::settings::Settings;
 use crate::process;
+use crate::protocol::CardStatus;
 use crate::workspace::{Checkout, Lock};
 
 #[derive(Clone)]
@@ -13,6 +14,8 @@ pub struct Seat {
     pub board: Client,
     /// Where its claims run. A queue knows its own cards again by this.
     pub place: String,
+    /// The status for which a queue chose the card that is to be claimed.
+    pub chosen_as: Option<CardStatus>,
     pub only_run: Rc<Lock>,
 }
 
@@ -26,6 +29,6 @@ impl Seat {
         let (board, _) = Client::for_project(settings, Some(checkout.project_key())).await?;
         let (host, root) = (process::host_name(), checkout.root.display());
         let place = format!("{}on {host} in {root}", if queue { "from the queue " } else { "" });
-        Ok(Self { board, place, only_run })
+        Ok(Self { board, place, chosen_as: None, only_run })
     }
 }

@@ -141,3 +141,48 @@ fn an_answer_that_has_waited_comes_with_the_claim() {
     assert_eq!(start(&world, CARD).json(0)["messages"], json!(["The first."]));
     assert_eq!(world.card(CARD)["queue"], json!([]));
 }
+
+#[test]
+fn the_janitor_ends_a_silent_servers_claim_from_another_machine_and_never_a_shells() {
+    let world = World::new();
+    world.set("CONVEYOR_JANITOR_TIMEOUT", "200ms");
+    let board = Served::start(&world);
+    world.json(&["card", "new", "Do the thing"]);
+    world.json(&["card", "new", "Far"]);
+    start(&world, CARD).json(0);
+    let caller =
+        json!({ "place": "far away", "holder": { "realm": "far", "pid": 7, "started": 7 } });
+    let claim =
+        json!({ "caller": caller, "name": "start_task", "arguments": { "task_id": "far" } });
+    let port = board.url.rsplit(':').next().unwrap().parse().unwrap();
+    assert_eq!(
+        crate::forges::host::request(
+            port,
+            crate::rig::served::PROJECT_TOKEN,
+            "POST",
+            "/api/useTool",
+            claim
+        )
+        .0,
+        200
+    );
+
+    crate::rig::wait_until("the janitor", || world.chat("far").contains("has gone silent"));
+
+    start(&world, "far").json(0);
+    assert_has(start(&world, CARD).stderr, "is already running");
+}
+
+#[test]
+fn the_children_of_a_pack_that_is_running_are_its_own() {
+    let (world, _) = with_card(false);
+    world.json(&["card", "new", "A part", "--parent", CARD, "--plan", "Write the part."]);
+    world.json(&["card", "new", "The rest", "--parent", CARD, "--plan", "Write the rest."]);
+    let _run = world.start(&["run", "--card", CARD, "--agent-command", &World::pause("turn")]);
+    world.wait_for_shared("turn");
+    let other = world.clone_as("other");
+    let try_it = |name, arguments| start_tool(&world, &other, name, arguments).finish().stderr;
+    assert_has(try_it("start_task", json!({ "task_id": "the-rest" })), "let its parent finish");
+    let blocked = json!({ "task_id": "a-part", "reason": "", "question": "?" });
+    assert_has(try_it("report_blocked", blocked), "do-the-thing is already running");
+}

@@ -44,6 +44,12 @@ fn a_pull_request_needs_a_pushed_branch_with_a_diff_and_no_claim() {
     world.commit_and_push("More");
     assert_eq!(call(&world, open, pull(json!({})))["number"], 1);
     assert_eq!(world.card(CARD)["pullRequest"]["head"], world.git("rev-parse HEAD"));
+
+    world.git("switch --quiet main");
+    let approve = r#"conveyor-agent tool submit_review '{"verdict": "approve", "body": ""}'"#;
+    let merged =
+        world.json(&["run", "--card", CARD, "--until", "merged", "--agent-command", approve]);
+    assert_eq!((&merged["outcome"], &merged["branch"]), (&json!("merged"), &json!("me/mine")));
 }
 
 #[test]

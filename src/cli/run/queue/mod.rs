@@ -66,8 +66,8 @@ async fn work_through(
         }
         let (id, this_far) = (Some(card.id.clone()), Some(this_far));
         let one = args::Run { card: id, until: this_far, timeout, max_cost, ..args.clone() };
-        let (outcome, facts) = match super::once(one, settings.clone(), Some(&seat), signals).await
-        {
+        let seat = Some(Seat { chosen_as: card.status, ..seat.clone() });
+        let (outcome, facts) = match super::once(one, settings.clone(), seat, signals).await {
             Ok(ended) => ended,
             Err(error) if error.is::<Declined>() => {
                 tally.pass_over(&card, &format!("was refused: {error}"));
