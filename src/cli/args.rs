@@ -31,6 +31,10 @@ pub struct Args {
 pub enum Command {
     /// Take one card to a pull request in this checkout
     Run(Box<Run>),
+    /// Talk with a read-only agent about the repository
+    Ask(super::run::ask::Question),
+    /// Have a read-only agent look into something, and print its report
+    Audit(super::run::ask::Question),
     /// Make, read and steer cards
     #[command(subcommand)]
     Card(Card),
@@ -88,7 +92,7 @@ pub struct Run {
     /// How far to take it: plan, pr, green or merged [default: pr]
     #[arg(long, value_name = "GOAL")]
     pub until: Option<Until>,
-    /// auto, discovery, building or chat [default: the card's, else auto]
+    /// auto, discovery, building, chat or ask [default: the card's, else auto]
     #[arg(long, value_parser = card_mode)]
     pub mode: Option<AgentMode>,
     /// The branch to start from and to open the pull request against
@@ -102,6 +106,9 @@ pub struct Run {
     /// Stop, with the work saved, after this long (90s, 30m, 2h)
     #[arg(long, value_name = "DURATION", value_parser = settings::duration)]
     pub timeout: Option<Duration>,
+    /// No person is asked anything, or given the next word.
+    #[arg(skip)]
+    pub alone: bool,
 }
 
 #[derive(Clone, Default, clap::Args)]
@@ -139,7 +146,7 @@ pub enum Card {
         no_feature_branch: bool,
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         plan: Option<String>,
-        /// auto, discovery, building or chat [default: auto]
+        /// auto, discovery, building, chat or ask [default: auto]
         #[arg(long, value_parser = card_mode)]
         mode: Option<AgentMode>,
         #[arg(long = "tag", value_name = "TAG")]
@@ -241,10 +248,10 @@ pub enum Launcher {
 
 fn card_mode(text: &str) -> Result<AgentMode, String> {
     let mode = text.parse().ok().filter(|mode| *mode != AgentMode::Review);
-    mode.ok_or_else(|| "use one of: auto, discovery, building, chat".to_owned())
+    mode.ok_or_else(|| "use one of: auto, discovery, building, chat, ask".to_owned())
 }
 
-fn dollars(text: &str) -> Result<f64, String> {
+pub fn dollars(text: &str) -> Result<f64, String> {
     let amount = text.trim_start_matches('$').parse().ok();
     let amount = amount.filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
     amount.ok_or_else(|| "give an amount above zero, such as 2.50".to_owned())

@@ -53,7 +53,10 @@ pub fn main() -> ExitCode {
             }
             Err(usage) => {
                 let has = |word: &str| words.iter().any(|given| given == word);
-                if usage.use_stderr() && has("run") && has("--json") {
+                if usage.use_stderr()
+                    && ["run", "ask", "audit"].into_iter().any(has)
+                    && has("--json")
+                {
                     let reason = usage.to_string().trim_start_matches("error: ").to_owned();
                     print::json(&Outcome::Refused { reason }.report(None));
                 }
@@ -67,6 +70,9 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
     let settings = || Settings::read(env);
+    let ask = |question, alone| {
+        finish(in_runtime(env, async { Ok(run::ask::command(question, alone, env, json).await) }))
+    };
     match command {
         Command::Tool { name, arguments } => inside::tool(env, &name, arguments.as_deref()),
         Command::Mcp => finish(in_runtime(env, mcp::serve(env))),
@@ -74,6 +80,8 @@ fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
         Command::Run(args) => {
             finish(in_runtime(env, async { Ok(run::command(*args, env, json).await) }))
         }
+        Command::Ask(question) => ask(question, false),
+        Command::Audit(question) => ask(question, true),
         Command::Demo => finish(in_runtime(env, async { demo::run(settings()?, json).await })),
         Command::Doctor(agent) => finish(in_runtime(env, doctor::run(env, agent, json))),
         Command::Serve(args) => {

@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use super::{Event, GRACE, Harness, KILLED, Launch, Order, TurnEnd, Wires};
 use crate::disk;
 use crate::process::Context;
-use crate::protocol::{Failure, Role, Stage, vars};
+use crate::protocol::{Failure, Stage, vars};
 use crate::rules::{output, text};
 use crate::terminal::Program;
 
@@ -46,7 +46,7 @@ impl Harness for CommandAgent {
             let mut programs = Vec::new();
             while let Some(prompt) = next_prompt(&mut wires, &mut programs).await {
                 // In a conversation, what it prints is its reply.
-                let replies = launch.role == Role::Chat || launch.role.is_subagent();
+                let replies = launch.role.converses() || launch.role.is_subagent();
                 let reply_from = replies.then(|| launch.terminal.recording().end());
                 match self.begin_turn(&launch, &prompt) {
                     Ok(program) => programs.push(program),

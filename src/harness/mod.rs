@@ -20,6 +20,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use crate::process::{Context, Env, Paths};
 use crate::protocol::{AgentKind, Failure, Role, Stage, Timestamp, Tokens, UsageLimit, vars};
 use crate::rules::mask::Secrets;
+use crate::rules::permission::{self, Act};
 use crate::terminal::Terminal;
 use acp::Acp;
 use claude::{Claude, Face};
@@ -37,7 +38,8 @@ pub fn choose(kind: Option<AgentKind>, env: &Env) -> Result<Rc<dyn Harness>, Str
     let script = env.get(vars::AGENT_COMMAND).filter(|script| !script.trim().is_empty());
     let model = env.get(vars::MODEL).map(str::to_owned);
     Ok(match (kind, script.map(str::to_owned)) {
-        (Some(AgentKind::Claude), _) | (None, None) => Rc::new(Claude::new(env, model, Face::Tui)),
+        (None, None) => Rc::new(Claude::new(env, model, Face::ByRole)),
+        (Some(AgentKind::Claude), _) => Rc::new(Claude::new(env, model, Face::Tui)),
         (Some(AgentKind::ClaudeHeadless), _) => Rc::new(Claude::new(env, model, Face::Headless)),
         (Some(AgentKind::Acp), Some(script)) => Rc::new(Acp::new(env, script, model)),
         (Some(AgentKind::Command) | None, Some(script)) => Rc::new(CommandAgent { script }),
@@ -132,6 +134,11 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// Whether the agent may run what could write: its role does, or the kernel would stop it.
+    fn may_run_anything(&self) -> bool {
+        permission::allows(Act::Unknown, self.role.writes(), self.context.confinement.is_some())
+    }
+
     /// Writes the skills where the agent can read them, and returns their folder.
     fn write_skills(&self) -> Result<PathBuf, crate::disk::Error> {
         let folder = self.scratch.join("plugin/skills");

@@ -34,6 +34,11 @@ pub fn instructions(role: Role) -> String {
              the base, judge it by the card and the repository's conventions, and end with \
              submit_review. Request changes only for what you can point to."
         }
+        Role::Advisor => {
+            "It asks about the repository, and no pull request follows. You can't change files. \
+             Answer from what you read and run, with the file and line for each finding, and say \
+             what you did not check. The last message of a turn is kept as your answer."
+        }
         Role::Chat => {
             "You are in a conversation about it. You may change files, hand them over with \
              upload_attachment, and open a pull request if you are asked to."
@@ -65,6 +70,7 @@ pub fn brief(role: Role, card: &Card, pin: &Pin, asides: &[String]) -> String {
         Role::Coordinator => "This card's children are being built.",
         Role::Review => "Review this card's pull request.",
         Role::Subagent | Role::Reader | Role::Qa | Role::Host => "This is the card.",
+        Role::Advisor => "Answer this card.",
         Role::Chat | Role::Adhoc | Role::Shell => "This card opens a conversation.",
     };
     let mut parts = vec![ask.to_owned(), format!("# {}", card.title), card.description.clone()];

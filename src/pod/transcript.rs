@@ -59,6 +59,9 @@ fn read_lines(path: &Path, offset: u64) -> Option<Vec<u8>> {
 /// The conversation to resume: the one on this disk, else the board's copy.
 pub async fn find(session: &Session, home: &Path, dir: &Path) -> Option<Transcript> {
     let local = session.progress.get().conversation.clone();
+    // Another kind of agent may have had the session before.
+    let local =
+        local.filter(|transcript| session.config.harness.owns_transcript(home, &transcript.path));
     if let Some(local) = local.filter(|transcript| has_messages(&transcript.path)) {
         return Some(local);
     }

@@ -53,6 +53,8 @@ words! {
         Auto = "auto",
         Building = "building",
         Chat = "chat",
+        /// A question about the repository, which no pull request follows from.
+        Ask = "ask",
         Review = "review",
     }
 
@@ -60,6 +62,7 @@ words! {
     Role {
         Planner = "planner",
         Chat = "chat",
+        Advisor = "advisor",
         Builder = "builder",
         Pack = "pack",
         Coordinator = "coordinator",
@@ -124,7 +127,19 @@ words! {
     Place { Pod = "pod", Local = "local" }
 }
 
+impl AgentMode {
+    /// Whether its agent talks with a person, and owes nothing else.
+    pub fn converses(self) -> bool {
+        matches!(self, Self::Chat | Self::Ask)
+    }
+}
+
 impl Role {
+    /// Whether it talks with a person, and owes nothing else.
+    pub fn converses(self) -> bool {
+        matches!(self, Self::Chat | Self::Advisor)
+    }
+
     /// Whether it works on a task that it was handed, and ends with one result.
     pub fn is_subagent(self) -> bool {
         matches!(self, Self::Subagent | Self::Reader | Self::Qa)
@@ -134,7 +149,13 @@ impl Role {
     pub fn writes(self) -> bool {
         !matches!(
             self,
-            Self::Planner | Self::Coordinator | Self::Review | Self::Reader | Self::Qa | Self::Host
+            Self::Planner
+                | Self::Advisor
+                | Self::Coordinator
+                | Self::Review
+                | Self::Reader
+                | Self::Qa
+                | Self::Host
         )
     }
 }

@@ -77,7 +77,7 @@ pub fn stage(role: Role) -> &'static str {
         Role::Builder | Role::Pack | Role::Coordinator => "building",
         Role::Review | Role::Qa => "reviewing",
         Role::Subagent | Role::Reader | Role::Host => "delegating",
-        Role::Chat | Role::Adhoc | Role::Shell => "chatting",
+        Role::Chat | Role::Advisor | Role::Adhoc | Role::Shell => "chatting",
     }
 }
 

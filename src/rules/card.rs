@@ -7,7 +7,7 @@ use crate::protocol::{AgentMode, Card, CardStatus, Refusal, Risk, RunnerMode, Un
 /// The pod that a card needs next.
 pub fn route(card: &Card, until: Option<Until>) -> RunnerMode {
     match card.agent_mode {
-        Some(AgentMode::Discovery | AgentMode::Chat) => RunnerMode::Plan,
+        Some(AgentMode::Discovery | AgentMode::Chat | AgentMode::Ask) => RunnerMode::Plan,
         _ if until == Some(Until::Plan) => RunnerMode::Plan,
         _ if super::pack::is_pack(card) => RunnerMode::Pack,
         Some(AgentMode::Auto) if !card.has_plan() && card.pull_request.is_none() => {

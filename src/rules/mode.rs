@@ -40,7 +40,7 @@ impl ModeController {
         let mut this = Self::new(runner, card_mode, role != Role::Planner);
         if matches!(
             (runner, role),
-            (RunnerMode::Plan, Role::Chat) | (RunnerMode::Pack, Role::Coordinator)
+            (RunnerMode::Plan, Role::Chat | Role::Advisor) | (RunnerMode::Pack, Role::Coordinator)
         ) {
             this.role = role;
         }
@@ -69,6 +69,7 @@ impl ModeController {
         self.role = match (self.runner, self.card_mode) {
             // The latch: pressing Build rewrites the card's mode, and must not strip a conversation.
             (RunnerMode::Plan, Some(AgentMode::Chat)) => Role::Chat,
+            (RunnerMode::Plan, Some(AgentMode::Ask)) if self.role != Role::Chat => Role::Advisor,
             (RunnerMode::Plan, _) => self.role,
             (RunnerMode::Review, _) => Role::Review,
             (RunnerMode::Adhoc, _) => Role::Adhoc,
@@ -82,6 +83,7 @@ impl ModeController {
             (RunnerMode::Task, Some(AgentMode::Discovery)) => Role::Planner,
             (RunnerMode::Task, Some(AgentMode::Auto)) if !self.planned => Role::Planner,
             (RunnerMode::Task, Some(AgentMode::Chat)) => Role::Chat,
+            (RunnerMode::Task, Some(AgentMode::Ask)) => Role::Advisor,
             (RunnerMode::Task, Some(AgentMode::Review)) => Role::Review,
             (RunnerMode::Task, _) => Role::Builder,
         };
@@ -117,7 +119,9 @@ mod tests {
         ) {
             let mut modes = ModeController::new(RunnerMode::Plan, at_boot, has_plan);
             let mut told_chat = at_boot == Some(AgentMode::Chat);
+            let mut told_ask = at_boot == Some(AgentMode::Ask);
             for (mode, finishes, restarts) in steps {
+                told_ask |= mode == Some(AgentMode::Ask);
                 modes.on_server_mode(mode);
                 told_chat |= mode == Some(AgentMode::Chat);
                 if finishes {
@@ -126,7 +130,8 @@ mod tests {
                 if restarts {
                     modes = ModeController::resume(RunnerMode::Plan, mode, modes.role());
                 }
-                prop_assert_eq!(modes.role(), if told_chat { Role::Chat } else { Role::Planner });
+                let reading = if told_ask { Role::Advisor } else { Role::Planner };
+                prop_assert_eq!(modes.role(), if told_chat { Role::Chat } else { reading });
             }
         }
 

@@ -66,7 +66,7 @@ pub fn decide(start: Start) -> Option<Opening> {
         (Memory::Lost, _) | (Memory::Blank, None) => Preface::Card,
         (Memory::Resumed, None) => Preface::News,
         // A planner that is promoted to chat goes on with the same conversation.
-        (_, Some(briefed)) if briefed == role || role == Role::Chat => Preface::None,
+        (_, Some(briefed)) if briefed == role || role.converses() => Preface::None,
         (_, Some(_)) => Preface::Card,
     };
     let body = match (cut_short, preface) {

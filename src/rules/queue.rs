@@ -92,7 +92,9 @@ pub fn obstacle(card: &Card, awaited: &[&Card], facts: Facts, goal: &Backlog) ->
         _ if !matches!(card.status, Some(CardStatus::Open | CardStatus::ReviewPr)) => {
             format!("was left {}; `run --card` goes on with it", status(card))
         }
-        _ if mode == Some(AgentMode::Chat) => "is a conversation, and needs a person".to_owned(),
+        _ if mode.is_some_and(AgentMode::converses) => {
+            "is a conversation, and needs a person".to_owned()
+        }
         _ if only_plans && (card.has_plan() || pull.is_some()) => {
             "is planned, and waits for `card build`".to_owned()
         }

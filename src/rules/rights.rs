@@ -20,7 +20,9 @@ pub fn has_tool(role: Role, tool: ToolName) -> bool {
         // Only a person's own agent has it.
         StartTask => false,
         SubmitReview => matches!(role, Role::Review | Role::Qa),
-        StartSubagent | ResumeSubagent | StopSubagent => builds || role == Role::Planner,
+        StartSubagent | ResumeSubagent | StopSubagent => {
+            builds || matches!(role, Role::Planner | Role::Advisor)
+        }
         CallerPing | SubagentDone => matches!(role, Role::Subagent | Role::Reader),
     }
 }

@@ -85,7 +85,7 @@ pub fn after_turn(standing: &Standing) -> Next {
         (Role::Planner, _) if auto && !has_tools => Next::SkipPlanning,
         (Role::Coordinator, error) if error.is_none() || !has_tools => Next::Dormant,
         (_, Some(error)) => Next::Fail(error.clone()),
-        (Role::Chat | Role::Adhoc | Role::Shell, _) => Next::Idle,
+        (Role::Chat | Role::Advisor | Role::Adhoc | Role::Shell, _) => Next::Idle,
         (Role::Planner, _) if attended && !auto => Next::Idle,
         (Role::Planner, _) => {
             remind_or(Owed::Plan, fail(Stage::Plan, "the planner stopped without finishing a plan"))

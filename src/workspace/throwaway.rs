@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::{Checkout, Workspace, sandbox};
+use super::project::Project;
+use super::{Checkout, Survey, Workspace, sandbox};
 use crate::disk;
 use crate::git::Git;
 use crate::process::Paths;
@@ -12,9 +13,9 @@ use crate::protocol::Failure;
 const PREFIX: &str = "conveyor-throwaway-";
 
 /// A linked worktree that goes when this is dropped.
-pub(super) struct Throwaway {
+pub struct Throwaway {
     /// Runs in it, with a builder's limits and no hooks.
-    pub git: Git,
+    pub(super) git: Git,
     /// Git's own record of the worktree.
     entry: PathBuf,
     /// Tells a sweep that its owner lives.
@@ -23,22 +24,8 @@ pub(super) struct Throwaway {
 
 impl Workspace {
     pub(super) async fn throwaway(&self, commit: &str) -> Result<Throwaway, Failure> {
-        self.checkout.sweep_throwaways();
         self.fetch_contents(commit).await?;
-        let name = format!("{PREFIX}{}", uuid::Uuid::new_v4().simple());
-        let dir = self.checkout.site.scratch.join(&name);
-        disk::private_dir(&dir)?;
-        let in_use = File::open(&dir).and_then(|folder| folder.lock().map(|()| folder));
-        let paths = Paths { writable: vec![dir.clone()], ..Paths::default() };
-        let context = sandbox::context(&self.checkout, true, &self.pin.project.sandbox, paths)?;
-        let outside = Git::new(context, self.checkout.site.git_timeout).without_hooks();
-        let mut git = outside.clone();
-        git.context.dir = dir.clone();
-        let entry = self.checkout.common_dir.join("worktrees").join(name);
-        let throwaway = Throwaway { git, entry, _in_use: in_use.map_err(disk::at(&dir))? };
-        let path = dir.to_string_lossy();
-        outside.run(&["worktree", "add", "--quiet", "--detach", "--", &path, commit]).await?;
-        Ok(throwaway)
+        self.checkout.throwaway(commit, &self.pin.project).await
     }
 }
 
@@ -47,8 +34,8 @@ impl Throwaway {
         &self.git.context.dir
     }
 
-    pub fn remove(&self) {
-        let _ = (fs::remove_dir_all(&self.entry), fs::remove_dir_all(self.dir()));
+    pub(super) fn remove(&self) {
+        let _ = (fs::remove_dir_all(&self.entry), self.dir().parent().map(fs::remove_dir_all));
     }
 }
 
@@ -59,6 +46,32 @@ impl Drop for Throwaway {
 }
 
 impl Checkout {
+    /// A checkout of the surveyed base, for a run that must leave this one alone.
+    pub async fn aside(&self, survey: &Survey) -> Result<Throwaway, Failure> {
+        self.throwaway(&survey.base_ref, &survey.project).await
+    }
+
+    async fn throwaway(&self, commit: &str, project: &Project) -> Result<Throwaway, Failure> {
+        self.sweep_throwaways();
+        let id = &crate::process::unique()[..12];
+        let name = format!("{PREFIX}{id}");
+        // The lock is on a folder around it, since a pod that works in it locks the checkout's own.
+        let holder = self.site.scratch.join(id);
+        let dir = holder.join(&name);
+        disk::private_dir(&dir)?;
+        let in_use = File::open(&holder).and_then(|folder| folder.lock().map(|()| folder));
+        let paths = Paths { writable: vec![dir.clone()], ..Paths::default() };
+        let context = sandbox::context(self, true, &project.sandbox, paths)?;
+        let outside = Git::new(context, self.site.git_timeout).without_hooks();
+        let mut git = outside.clone();
+        git.context.dir = dir.clone();
+        let entry = self.common_dir.join("worktrees").join(name);
+        let throwaway = Throwaway { git, entry, _in_use: in_use.map_err(disk::at(&dir))? };
+        let path = dir.to_string_lossy();
+        outside.run(&["worktree", "add", "--quiet", "--detach", "--", &path, commit]).await?;
+        Ok(throwaway)
+    }
+
     /// Makes git forget the throwaway checkouts of processes that were killed.
     pub(super) fn sweep_throwaways(&self) {
         let entries = fs::read_dir(self.common_dir.join("worktrees")).into_iter().flatten();
@@ -80,5 +93,5 @@ fn is_abandoned(entry: &Path) -> bool {
     };
     // The pointer names the checkout's `.git`. The slash keeps anything but a folder from opening.
     let Some(dir) = pointer.trim_end().strip_suffix("/.git") else { return false };
-    File::open(entry.join(format!("{dir}/"))).map_or(true, |folder| folder.try_lock().is_ok())
+    File::open(entry.join(format!("{dir}/../"))).map_or(true, |folder| folder.try_lock().is_ok())
 }

@@ -172,8 +172,11 @@ impl Follower<'_> {
         for entry in &news.entries {
             self.progress.show(entry);
             self.cursor = entry.cursor;
-            let speaks = matches!(entry.event, Event::Chat { .. } | Event::Reply { .. });
-            self.agent_spoke |= speaks && entry.author == Role::Chat.as_str();
+            self.agent_spoke |= matches!(
+                (entry.author.parse(), &entry.event),
+                (Ok(Role::Chat | Role::Advisor), Event::Chat { .. })
+                    | (Ok(Role::Chat), Event::Reply { .. })
+            );
             match &entry.event {
                 _ if !entry.author.parse().is_ok_and(attention::is_worker) => {}
                 Event::Activity { name, .. } if name == "interrupted" => self.interrupted = true,
@@ -205,12 +208,15 @@ impl Follower<'_> {
             true => outcome::judge(card, &self.sessions, run.until),
             false => outcome::settled(card),
         });
+        if at_rest && run.args.alone && judged.is_none() {
+            return self.on_typed(None).await;
+        }
         let spent = self.progress.cost_usd.unwrap_or(0.0);
         if let Some(most) = run.args.max_cost.filter(|most| spent >= *most && judged.is_none()) {
             let reason = format!("stopped at ${spent:.2}, since --max-cost is ${most:.2}");
             return Some(Outcome::Failed(Failure::permanent(Stage::Cost, reason)));
         }
-        let chats = run.lease.card.agent_mode == Some(AgentMode::Chat);
+        let chats = run.lease.card.agent_mode.is_some_and(AgentMode::converses);
         let asks = self
             .sessions
             .iter()

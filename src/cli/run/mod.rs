@@ -1,5 +1,6 @@
 //! `run`: one card, in this checkout, by the same daemon and protocol as in a pod.
 
+pub mod ask;
 mod follow;
 mod person;
 mod pod;
@@ -17,7 +18,7 @@ use super::{Error, args};
 use crate::board::Watcher;
 use crate::process::{Env, StopSignals};
 use crate::protocol::api::{CardView, Complete, Lease, Release, SessionView, ShowCard};
-use crate::protocol::{Card, Refusal, Until};
+use crate::protocol::{AgentMode, Card, Refusal, Until};
 use crate::rules::outcome::Outcome;
 use crate::rules::text;
 use crate::workspace::{Lock, Workspace};
@@ -49,13 +50,10 @@ pub async fn command(args: args::Run, env: &Env, json: bool) -> u8 {
 }
 
 pub async fn with_settings(mut args: args::Run, settings: Settings, json: bool) -> u8 {
-    let settings = settings.with_flags(&args.agent);
-    let asked = preflight::read_text(&mut args).and_then(|()| preflight::settle_sandbox(settings));
-    let (settings, mut signals) =
-        match asked.and_then(|settings| Ok((settings, StopSignals::catch()?))) {
-            Ok(ready) => ready,
-            Err(error) => return refuse(error, json),
-        };
+    let (settings, mut signals) = match prepare(&mut args, settings) {
+        Ok(ready) => ready,
+        Err(error) => return refuse(error, json),
+    };
     if args.queue {
         return queue::work(args, settings, signals, json).await;
     }
@@ -63,6 +61,12 @@ pub async fn with_settings(mut args: args::Run, settings: Settings, json: bool) 
         Ok((outcome, facts)) => report::print(&outcome, facts, json),
         Err(error) => refuse(error, json),
     }
+}
+
+/// Reads what may have to wait for a person, and only then takes over Ctrl-C.
+fn prepare(args: &mut args::Run, settings: Settings) -> Result<(Settings, StopSignals), Error> {
+    preflight::read_text(args)?;
+    Ok((preflight::settle_sandbox(settings.with_flags(&args.agent))?, StopSignals::catch()?))
 }
 
 /// One card, from its claim until the checkout is given back. An error is a refusal.
@@ -84,7 +88,10 @@ async fn once(
         }
     };
     let ending = follow::to_the_end(&run, &mut progress, signals).await;
-    let facts = run.wind_up(&ending.outcome, ending.sessions, &mut progress).await;
+    let mut facts = run.wind_up(&ending.outcome, ending.sessions, &mut progress).await;
+    if facts.card.agent_mode == Some(AgentMode::Ask) {
+        facts.card.notes = ask::answer(&run).await;
+    }
     Ok((ending.outcome, Some(facts)))
 }
 

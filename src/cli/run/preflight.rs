@@ -174,7 +174,9 @@ pub async fn claim(
         base: Some(unmade_parent.clone().unwrap_or(survey.base.clone())),
         until: Some(until),
         place,
-        unattended: args.queue || (mode != Some(AgentMode::Chat) && !person::is_present()),
+        unattended: args.queue
+            || args.alone
+            || (!mode.is_some_and(AgentMode::converses) && !person::is_present()),
         holder: process::this_process(),
         chosen_as,
     });
@@ -229,14 +231,13 @@ async fn new_card(args: &args::Run, access: Option<&Access>) -> Result<NewCard, 
 
 pub fn goal(args: &args::Run, mode: Option<AgentMode>) -> Result<Until, Error> {
     match (args.until, mode) {
-        (Some(Until::Plan), Some(mode @ (AgentMode::Chat | AgentMode::Building)))
-            if args.mode.is_some() || mode == AgentMode::Chat =>
-        {
-            Err(format!(
-                "--until plan needs a planner, and mode {mode} has none; use --mode discovery"
-            )
-            .into())
-        }
+        (
+            Some(Until::Plan),
+            Some(mode @ (AgentMode::Chat | AgentMode::Ask | AgentMode::Building)),
+        ) if args.mode.is_some() || mode.converses() => Err(format!(
+            "--until plan needs a planner, and mode {mode} has none; use --mode discovery"
+        )
+        .into()),
         (_, Some(AgentMode::Discovery)) => Ok(Until::Plan),
         (until, _) => Ok(until.unwrap_or(Until::Pr)),
     }

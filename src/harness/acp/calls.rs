@@ -9,16 +9,6 @@ use crate::harness::Launch;
 use crate::protocol::tools::ToolName;
 use crate::rules::permission::Act;
 
-/// How the agents wrap the name of a tool of our server's.
-const SPELLINGS: &[(&str, &str)] = &[
-    ("mcp__conveyor__", ""),
-    ("conveyor_", ""),
-    ("mcp_conveyor_", ""),
-    ("mcp.conveyor.", ""),
-    ("Tool: conveyor/", ""),
-    ("", " (conveyor MCP Server)"),
-];
-
 pub(super) struct Call {
     pub known: ToolCall,
     /// The first title, since some agents later put the argument in its place.
@@ -32,12 +22,19 @@ impl Call {
         Self { known, name, announced: false }
     }
 
-    /// The model words the title of a command or an edit, so only another kind can be ours.
+    /// Each agent has its own way to say so. The title of a command is the model's, and proves nothing.
     fn our_tool(&self) -> Option<ToolName> {
-        let spelled = |(before, after): &(&str, &str)| {
-            ToolName::find(self.name.strip_prefix(before)?.strip_suffix(after)?)
-        };
-        SPELLINGS.iter().find_map(spelled).filter(|_| self.known.kind == ToolKind::Other)
+        let ToolCall { kind, tool_call_id: id, raw_input, .. } = &self.known;
+        let field = |name: &str| raw_input.as_ref()?.get(name)?.as_str();
+        let claude = self.name.strip_prefix("mcp__conveyor__");
+        let opencode = self.name.strip_prefix("conveyor_");
+        let gemini = id.0.strip_prefix("mcp_conveyor_").and_then(|rest| rest.split("__").next());
+        let is_codex = field("server") == Some("conveyor") && field("command").is_none();
+        ToolName::find(match kind {
+            ToolKind::Other => claude.or(opencode).or(gemini)?,
+            ToolKind::Execute if is_codex => field("tool")?,
+            _ => return None,
+        })
     }
 
     pub fn act(&self) -> Act {
@@ -80,5 +77,30 @@ pub(super) fn pick(options: &[PermissionOption], allowed: bool) -> RequestPermis
             option.option_id.clone(),
         )),
         None => RequestPermissionOutcome::Cancelled,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn our_tools_are_told_from_others_in_each_agents_spelling() {
+        let codex = |server| json!({ "server": server, "tool": "get_task" });
+        let posing = json!({ "server": "conveyor", "tool": "get_task", "command": "rm a" });
+        for (id, title, kind, input, act) in [
+            ("1", "mcp__conveyor__get_task", "other", json!({}), Act::OurTool),
+            ("1", "conveyor_get_task", "other", json!({}), Act::OurTool),
+            ("mcp_conveyor_get_task__0", "get_task", "other", json!({}), Act::OurTool),
+            ("1", "conveyor: get_task", "execute", codex("conveyor"), Act::OurTool),
+            ("1", "jira: get_task", "execute", codex("jira"), Act::Unknown),
+            ("1", "conveyor_belt_start", "other", json!({}), Act::Unknown),
+            ("1", "conveyor_get_task", "execute", posing, Act::Unknown),
+        ] {
+            let call = json!({ "toolCallId": id, "title": title, "kind": kind, "rawInput": input });
+            assert_eq!(Call::new(serde_json::from_value(call).unwrap()).act(), act, "{title}");
+        }
     }
 }

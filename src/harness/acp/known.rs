@@ -15,12 +15,9 @@ pub(super) enum Known {
         state: [PathBuf; 3],
         config: PathBuf,
     },
-    /// Its login and its settings share one folder, which a token refresh must be able to write.
-    Dotted {
-        folder: PathBuf,
-        name: &'static str,
-        settings: &'static str,
-    },
+    /// Each has its login and its settings in one folder, which a token refresh must write.
+    Gemini(PathBuf),
+    Codex(PathBuf),
     Claude(Claude),
     /// It gets what `[sandbox]` gives it.
     Stranger,
@@ -43,16 +40,10 @@ impl Known {
                 ],
                 config: opencode("XDG_CONFIG_HOME", ".config"),
             }),
-            "gemini" | "gemini-cli" => Some(Self::Dotted {
-                folder: under("GEMINI_CLI_HOME", "").join(".gemini"),
-                name: ".gemini",
-                settings: "settings.json",
-            }),
-            "codex-acp" => Some(Self::Dotted {
-                folder: under("CODEX_HOME", ".codex"),
-                name: ".codex",
-                settings: "config.toml",
-            }),
+            "gemini" | "gemini-cli" => {
+                Some(Self::Gemini(under("GEMINI_CLI_HOME", "").join(".gemini")))
+            }
+            "codex-acp" => Some(Self::Codex(under("CODEX_HOME", ".codex"))),
             "claude-agent-acp" | "claude-code-acp" => {
                 Some(Self::Claude(Claude::new(env, None, Face::Headless)))
             }
@@ -68,7 +59,7 @@ impl Known {
                 disk::private_dir(config)?;
                 state.to_vec()
             }
-            Self::Dotted { folder, .. } => vec![folder.clone()],
+            Self::Gemini(folder) | Self::Codex(folder) => vec![folder.clone()],
             Self::Claude(claude) => return claude.prepare(home),
             Self::Stranger => Vec::new(),
         };
@@ -84,9 +75,8 @@ impl Known {
                 let inner = inner.map(|name| Path::new(".opencode").join(name));
                 files.into_iter().map(PathBuf::from).chain(inner).collect()
             }
-            Self::Dotted { folder, name, settings } => {
-                vec![folder.join(settings), Path::new(name).join(settings)]
-            }
+            Self::Gemini(own) => vec![own.join("settings.json"), ".gemini/settings.json".into()],
+            Self::Codex(own) => vec![own.join("config.toml"), ".codex/config.toml".into()],
             Self::Claude(claude) => claude.settings_files(),
             Self::Stranger => Vec::new(),
         }
@@ -97,6 +87,10 @@ impl Known {
         let mut context = launch.context.clone();
         match self {
             Self::OpenCode { .. } if !launch.role.writes() => forbid_writing(&mut context),
+            // In a folder that it doesn't trust it starts no MCP server, and no hook that could write.
+            Self::Gemini(_) if launch.may_run_anything() => {
+                context.env.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
+            }
             Self::Claude(claude) => claude.furnish(&launch.home, &mut context)?,
             _ => {}
         }

@@ -15,9 +15,11 @@ use crate::harness::Launch;
 use crate::protocol::{Failure, Stage};
 use crate::rules::text;
 
-/// Modes in which an agent asks before it writes, strictest first. A plan mode is not among them:
-/// it has a method of its own, and ends by asking to leave it.
-const ASKING_MODES: [&str; 2] = ["read-only", "default"];
+/// The modes to choose from, best first. Codex's own sandbox can't start inside ours, so it is
+/// left off where the role writes or the kernel holds it. In the others, an agent asks before it
+/// writes. A plan mode is not among them: it has a method of its own, and ends by asking to leave it.
+const MODES: [&str; 2] = ["agent-full-access", "default"];
+const UNCONFINED_READING_MODES: [&str; 2] = ["read-only", "default"];
 
 pub(super) struct Session {
     pub id: SessionId,
@@ -45,7 +47,7 @@ impl Opener<'_> {
             None => answer(self.begin().await, &hello.auth_methods).await?,
         };
         self.set_model(&session).await?;
-        self.make_it_ask(&session).await?;
+        self.set_mode(&session).await?;
         Ok(session)
     }
 
@@ -103,12 +105,11 @@ impl Opener<'_> {
         answer(self.agent.send_request(request).block_task().await, &[]).await.map(drop)
     }
 
-    /// A role that doesn't write must be asked, or it could not refuse.
-    async fn make_it_ask(&self, session: &Session) -> Result<(), Failure> {
-        let modes = session.modes.iter().filter(|_| !self.launch.role.writes());
-        let offered: Vec<_> = modes.flat_map(|modes| &modes.available_modes).collect();
-        let is_offered = |name: &&str| offered.iter().any(|mode| *mode.id.0 == **name);
-        let Some(mode) = ASKING_MODES.into_iter().find(is_offered) else { return Ok(()) };
+    async fn set_mode(&self, session: &Session) -> Result<(), Failure> {
+        let wanted = if self.launch.may_run_anything() { MODES } else { UNCONFINED_READING_MODES };
+        let offered = || session.modes.iter().flat_map(|modes| &modes.available_modes);
+        let is_offered = |name: &&str| offered().any(|mode| *mode.id.0 == **name);
+        let Some(mode) = wanted.into_iter().find(is_offered) else { return Ok(()) };
         let request = SetSessionModeRequest::new(session.id.clone(), mode);
         answer(self.agent.send_request(request).block_task().await, &[]).await.map(drop)
     }

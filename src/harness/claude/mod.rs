@@ -35,6 +35,19 @@ pub enum Face {
     Tui,
     /// Turns come from its stream of JSON.
     Headless,
+    /// No one has chosen.
+    ByRole,
+}
+
+impl Face {
+    fn is_headless(self, role: Role) -> bool {
+        match self {
+            Self::Tui => false,
+            // A person's own terminal is there to be typed into.
+            Self::Headless => role != Role::Adhoc,
+            Self::ByRole => role == Role::Advisor,
+        }
+    }
 }
 
 impl Claude {
@@ -145,11 +158,10 @@ impl Harness for Claude {
             });
             match command {
                 Err(reason) => wires.give_up(reason),
-                // A person's own terminal is there to be typed into.
-                Ok(command) if self.face == Face::Tui || launch.role == Role::Adhoc => {
-                    driver::drive(&self, command, &launch, wires).await;
+                Ok(command) if self.face.is_headless(launch.role) => {
+                    headless::drive(command, &launch, wires).await
                 }
-                Ok(command) => headless::drive(command, &launch, wires).await,
+                Ok(command) => driver::drive(&self, command, &launch, wires).await,
             }
         }
         .boxed_local()

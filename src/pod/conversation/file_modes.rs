@@ -11,7 +11,11 @@ pub async fn note_file_modes(session: &Session, role: Role) {
         // Its subagents have gone on since its last turn, and are read-only too.
         check_file_modes(session);
     }
-    let quiet = session.keeper.custodian.quiet_spell().filter(|_| role == Role::Planner);
+    let quiet = session
+        .keeper
+        .custodian
+        .quiet_spell()
+        .filter(|_| matches!(role, Role::Planner | Role::Advisor));
     let (Some(spell), Ok(workspace)) = (quiet, session.keeper.workspace()) else { return };
     session.file_modes.replace(workspace.file_modes().await.ok().map(|modes| (modes, spell)));
 }

@@ -218,7 +218,7 @@ impl Conversation {
     /// Whether the role has changed to one that starts its work by itself.
     fn has_new_duty(&self) -> bool {
         let (role, briefed) = (self.session.role(), self.session.progress.get().briefed);
-        role != Role::Chat && briefed.is_some_and(|was| was != role)
+        !role.converses() && briefed.is_some_and(|was| was != role)
     }
 
     /// Stops the agent in mid-turn. The turn is taken up again when the next one starts.

@@ -37,7 +37,7 @@ fn chat(world: &World, more: &[&str]) -> crate::rig::Finished {
 fn a_request_for_permission_is_answered_by_the_role_and_only_for_once() {
     let asks = "ask read a; ask other conveyor_get_task; ask execute conveyor_get_task; \
         ask other jira_edit; ask edit a; ask switch_mode a; result '{\"stopReason\":\"refusal\"}'";
-    let modes = json!([{ "id": "auto", "name": "Auto" }, { "id": "default", "name": "Ask" }]);
+    let modes = ["auto", "default", "read-only"].map(|id| json!({ "id": id, "name": id }));
     let session =
         json!({ "sessionId": "s1", "modes": { "currentModeId": "auto", "availableModes": modes } });
     for (mode, sandbox, allowed) in
@@ -52,8 +52,8 @@ fn a_request_for_permission_is_answered_by_the_role_and_only_for_once() {
         assert_has(&report["reason"], "refused to go on");
         let picked = "allow_once ".repeat(allowed) + &"reject_once ".repeat(6 - allowed);
         assert_eq!(world.shared_text("picked"), picked, "{mode} {sandbox}");
-        let asking = heard(world, "session/set_mode").iter().any(|it| it["modeId"] == "default");
-        assert_eq!(asking, mode == "discovery");
+        let chosen = if sandbox == "off" { "read-only" } else { "default" };
+        assert_eq!(heard(world, "session/set_mode")[0]["modeId"], chosen);
     }
 }
 

@@ -74,7 +74,8 @@ impl Driver<'_> {
         };
         let before = turn.said.len();
         if std::mem::replace(&mut turn.message, chunk.message_id) != turn.message && before > 0 {
-            turn.said += "\n\n";
+            let breaks = turn.said.len() - turn.said.trim_end_matches('\n').len();
+            turn.said += &"\n".repeat(2usize.saturating_sub(breaks));
         }
         turn.said += text;
         if let Some(end) = turn.said[before..].rfind('\n').map(|at| before + at + 1) {
