@@ -55,6 +55,7 @@ interface Session {
   id: string;
   role: string;
   live: boolean;
+  ownAgent: boolean;
   state: { status: string; until?: number; screen?: string };
   services: Service[];
   ports: Port[];

@@ -21,7 +21,7 @@ impl fmt::Display for Choice {
 
 pub async fn choose(board: &Client, name: Option<&str>) -> Result<Choice, Error> {
     let Some(name) = name else {
-        return only(sessions(board, |session| session.live).await?);
+        return only(sessions(board, |session| session.live && !session.own_agent).await?);
     };
     match board.ask(ShowCard { card: name.to_owned() }).await {
         Ok(view) => newest(view),
@@ -53,6 +53,11 @@ fn has_program(session: &SessionView) -> bool {
 }
 
 fn newest(CardView { card, sessions, .. }: CardView) -> Result<Choice, Error> {
+    if sessions.last().is_some_and(|session| session.own_agent) {
+        return Err(
+            format!("{} has no terminal here: a person's own agent took it", card.slug).into()
+        );
+    }
     let session = sessions.into_iter().max_by_key(|session| (has_program(session), session.live));
     let session =
         session.ok_or_else(|| format!("{} has had no session; start it first", card.slug))?;

@@ -69,6 +69,9 @@ fn a_claim_lasts_as_long_as_its_server_and_the_card_is_then_free_to_resume() {
         );
         assert_has(start(&world, CARD).stderr, "by a person's own agent");
         assert_has(world.finish(&["card", "interrupt", CARD]).stderr, "has no pod");
+        if served {
+            assert_has(world.finish(&["attach", CARD]).stderr, "has no terminal");
+        }
 
         mcp.process.signal(signal);
         mcp.process.finish();

@@ -12,7 +12,7 @@ import { isFinished, nameOf, when } from "../words.js";
 const STEERED = ["planner", "chat", "builder", "pack"];
 
 /** @param {Card} card @param {Session} session @returns {Child} */
-function activity(card, { id, role, state }) {
+function activity(card, { id, role, state, ownAgent }) {
   /** @param {string} look @param {string} words @param {Child} [more] */
   const line = (look, words, more) =>
     h("p", { class: "activity", "data-key": id }, h("span", { class: look }, words), more);
@@ -22,6 +22,7 @@ function activity(card, { id, role, state }) {
     case "starting":
       return line("doing busy", `${nameOf(role)} is starting`);
     case "working":
+      if (ownAgent) return line("doing busy", "A person's own agent has this card");
       return line(
         "doing busy",
         `${nameOf(role)} is working`,

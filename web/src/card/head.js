@@ -76,7 +76,8 @@ function actions(card, launches) {
 export function tabsOf(card) {
   /** @type {Map<string, number>} */
   const seen = new Map();
-  const terminals = card.sessions.map(({ id, role, live }) => {
+  const inPods = card.sessions.filter(({ ownAgent }) => !ownAgent);
+  const terminals = inPods.map(({ id, role, live }) => {
     const name = role === "adhoc" ? "Agent TUI" : nameOf(role);
     const count = (seen.get(name) ?? 0) + 1;
     seen.set(name, count);
@@ -117,7 +118,7 @@ export function tabs(card, all, open) {
         label,
       ),
     ),
-    hasPod(card) &&
+    card.sessions.some(({ live, ownAgent }) => live && !ownAgent) &&
       !isFinished(card.status) &&
       h(
         "span",
