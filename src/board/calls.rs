@@ -1,4 +1,4 @@
-//! Answers a session's calls. Each is one transaction, so what is confirmed is stored.
+//! Answers a session's calls. Each is stored whole or not at all, and what is confirmed is stored.
 
 use serde_json::Value;
 
@@ -25,6 +25,7 @@ impl Board {
     /// `caller` is the session that the connection's token names.
     pub(super) fn call(
         &self,
+        tx: &Tx,
         caller: &str,
         method: &str,
         mut payload: Value,
@@ -33,17 +34,9 @@ impl Board {
         if payload["sessionId"] != caller {
             return Err(Refusal::forbidden("`sessionId` is not the session of this token"));
         }
-        let result = self.write(|tx| {
-            let mut session = Session { last_seen: tx.now, ..tx.live_session(caller)? };
-            let reply = self.dispatch(tx, &mut session, method, payload)?;
-            tx.save_session(&session)?;
-            Ok(reply)
-        });
-        if let Some(method) = protocol::calls::METHODS.iter().find(|known| **known == method) {
-            let code = result.as_ref().map_or_else(|refusal| refusal.code, |_| 200);
-            *super::lock(&self.0.calls).entry((method, code)).or_default() += 1;
-        }
-        result
+        let mut session = Session { last_seen: tx.now, ..tx.live_session(caller)? };
+        let reply = self.dispatch(tx, &mut session, method, payload)?;
+        tx.save_session(&session).map(|()| reply)
     }
 
     fn dispatch(

@@ -33,7 +33,7 @@ impl Board {
         }
         let url = self.0.url.get_or_init(|| format!("http://{reachable}")).clone();
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        tokio::spawn(axum::serve(listener, self.router()).into_future());
+        tokio::spawn(axum::serve(listener, self.router().into_make_service()).into_future());
         Ok(url)
     }
 

@@ -5,6 +5,7 @@ mod backlog;
 mod calls;
 mod cards;
 mod children;
+mod desk;
 mod diffs;
 mod errands;
 mod files;

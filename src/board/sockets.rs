@@ -10,8 +10,9 @@ use socketioxide::handler::ConnectHandler;
 use socketioxide::layer::SocketIoLayer;
 use socketioxide::{SocketIo, TransportType};
 
+use super::desk::{Call, Desk};
 use super::{Board, lock};
-use crate::protocol::calls::{self, Call, CallTool, ConnectAgent};
+use crate::protocol::calls::{self, Call as _, ConnectAgent};
 use crate::protocol::{Push, Refusal, limits};
 
 const MESSAGE_BYTES: usize = 1_000_000;
@@ -41,10 +42,11 @@ impl Board {
             .ws_max_frame_size(MESSAGE_BYTES)
             .connect_timeout(Duration::from_secs(10))
             .build_layer();
-        let board = self.clone();
+        let (board, desk) = (self.clone(), self.open_desk());
         // Handlers go on before the handshake is answered, so that no first call finds none.
         let admit = move |socket: SocketRef, TryData(auth): TryData<Auth>| {
-            let admitted = board.admit(&socket, auth.map(|auth| auth.token).unwrap_or_default());
+            let token = auth.map(|auth| auth.token).unwrap_or_default();
+            let admitted = board.admit(&socket, token, &desk);
             async move { admitted.map_err(|refusal| format!("{}: {refusal}", refusal.code)) }
         };
         io.ns("/", (async || {}).with(admit));
@@ -52,17 +54,16 @@ impl Board {
         layer
     }
 
-    fn admit(&self, socket: &SocketRef, token: String) -> Result<(), Refusal> {
+    fn admit(&self, socket: &SocketRef, token: String, desk: &Desk) -> Result<(), Refusal> {
         let session = self.0.signer.verify(&token)?;
         self.read(|tx| tx.live_session(&session))?;
         let token: Arc<str> = token.into();
-        for method in calls::METHODS {
-            let (board, token) = (self.clone(), token.clone());
-            let handler = move |socket: SocketRef,
-                                TryData(payload): TryData<Value>,
-                                ack: AckSender| {
-                let (board, token) = (board.clone(), token.clone());
-                async move { board.answer(&socket, &token, method, payload.unwrap_or_default(), ack) }
+        for &method in calls::METHODS {
+            let (desk, token) = (desk.clone(), token.clone());
+            let handler = move |socket, TryData(payload): TryData<Value>, ack: AckSender| {
+                let (token, payload) = (token.clone(), payload.unwrap_or_default());
+                let _ = desk.send(Call { socket, token, method, payload, ack });
+                async {}
             };
             socket.on(format!("{}{method}", calls::PREFIX), handler);
         }
@@ -75,31 +76,7 @@ impl Board {
         Ok(())
     }
 
-    fn answer(
-        &self,
-        socket: &SocketRef,
-        token: &str,
-        method: &str,
-        payload: Value,
-        ack: AckSender,
-    ) {
-        let session = self.0.signer.verify(token);
-        let result = session.clone().and_then(|session| {
-            if method == CallTool::METHOD {
-                self.count_call(&session)?;
-            }
-            self.call(&session, method, payload)
-        });
-        let said_hello = method == ConnectAgent::METHOD && result.is_ok();
-        let _ = ack.send(&calls::to_ack(result));
-        let Ok(session) = session else { return };
-        if said_hello && socket.connected() {
-            self.link(&session, socket);
-        }
-        self.deliver(&session);
-    }
-
-    fn link(&self, session: &str, socket: &SocketRef) {
+    pub(super) fn link(&self, session: &str, socket: &SocketRef) {
         let mut links = lock(&self.0.links);
         let new = || Link { sockets: Vec::new(), sent: 0, calls: (Instant::now(), 0) };
         let link = links.entry(session.to_owned()).or_insert_with(new);
@@ -134,7 +111,7 @@ impl Board {
         lock(&self.0.links).get(session)?.sockets.last().cloned()
     }
 
-    fn count_call(&self, session: &str) -> Result<(), Refusal> {
+    pub(super) fn count_call(&self, session: &str) -> Result<(), Refusal> {
         let mut links = lock(&self.0.links);
         let first = || Refusal::conflict(format!("call {} first", ConnectAgent::METHOD));
         let (since, count) = &mut links.get_mut(session).ok_or_else(first)?.calls;

@@ -29,14 +29,14 @@ impl Tx<'_> {
 
     /// Each with its version, and without its children.
     pub fn cards_changed_since(&self, version: i64) -> Result<Vec<(i64, Card)>, Refusal> {
-        let query =
-            "SELECT version, doc FROM cards WHERE version > ?2 AND +project = ?1 ORDER BY version";
+        let query = "SELECT version, doc FROM changes CROSS JOIN cards ON id = card
+                     WHERE version > ?2 AND project = ?1 ORDER BY version";
         self.all(query, (self.project, version), |row| Ok((row.get(0)?, doc(row)?)))
     }
 
     pub fn version(&self, card: &str) -> Result<i64, Refusal> {
         Ok(self
-            .first("SELECT version FROM cards WHERE id = ?1", [card], |row| row.get(0))?
+            .first("SELECT version FROM changes WHERE card = ?1", [card], |row| row.get(0))?
             .unwrap_or(0))
     }
 

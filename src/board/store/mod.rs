@@ -33,7 +33,7 @@ pub struct Tx<'a> {
 }
 
 /// What must follow a transaction once it is stored.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Aftermath {
     /// Sessions that have something to hear.
     pub addressees: BTreeSet<String>,
@@ -71,6 +71,7 @@ impl Store {
         let mut sql = Connection::open(path)?;
         sql.busy_timeout(Duration::from_secs(30))?;
         sql.set_prepared_statement_cache_capacity(64);
+        sql.pragma_update(None, "temp_store", "MEMORY")?;
         sql.pragma_update(None, "synchronous", if durable { "FULL" } else { "NORMAL" })?;
         // Two first openers can't wait for each other here, so one is told that it is busy.
         let to_wal = || sql.pragma_update(None, "journal_mode", "WAL");
@@ -120,10 +121,7 @@ impl Store {
         let tx = Tx { sql: &sql, project, now: process::now(), aftermath: RefCell::default() };
         let (result, aftermath) = (body(&tx)?, tx.aftermath.take());
         for card in &aftermath.changed {
-            tx.run(
-                "UPDATE cards SET version = (SELECT max(version) + 1 FROM cards) WHERE id = ?1",
-                [card],
-            )?;
+            tx.run("INSERT OR REPLACE INTO changes (card) VALUES (?1)", [card])?;
         }
         sql.commit()?;
         Ok((result, aftermath))
@@ -131,6 +129,23 @@ impl Store {
 }
 
 impl Tx<'_> {
+    /// A part that is undone if it refuses, while the rest goes on. The outer error is the
+    /// transaction's own.
+    pub fn attempt<T>(
+        &self,
+        change: impl FnOnce() -> Result<T, Refusal>,
+    ) -> Result<Result<T, Refusal>, Refusal> {
+        let before = self.aftermath.borrow().clone();
+        self.run("SAVEPOINT attempt", [])?;
+        let result = change();
+        if let Err(refusal) = &result {
+            // A full disk has undone the whole transaction already.
+            self.run("ROLLBACK TO attempt", []).map_err(|_| refusal.clone())?;
+            self.aftermath.replace(before);
+        }
+        self.run("RELEASE attempt", []).map(|_| result)
+    }
+
     /// A random value that is made on first use and kept.
     pub fn secret(&self, name: &str) -> Result<Secret, Refusal> {
         if let Some(kept) = self.setting(name)? {

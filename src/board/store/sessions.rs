@@ -195,7 +195,8 @@ impl Tx<'_> {
     }
 
     pub fn set_acked(&self, session: &str, stream: &str, acked: u64) -> Result<(), Refusal> {
-        let statement = "INSERT OR REPLACE INTO streams VALUES (?1, ?2, ?3)";
+        let statement =
+            "INSERT INTO streams VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET acked = ?3";
         self.run(statement, (session, stream, acked as i64)).map(drop)
     }
 

@@ -16,11 +16,12 @@ const FILL: &str = "
     INSERT INTO feed (card, at, author, doc)
         SELECT id, 0, 'user', json_object('type', 'chat', 'text', 'Line **' || i || '** of many.')
         FROM cards, n ORDER BY i;
-    INSERT INTO cards (id, project, slug, version, doc)
-        SELECT 'c' || i, project, 'c' || i, version + i, json_set(doc,
+    INSERT INTO cards (id, project, slug, doc)
+        SELECT 'c' || i, project, 'c' || i, json_set(doc,
             '$.id', 'c' || i, '$.slug', 'c' || i, '$.title', 'Copy ' || i || ' of it', '$.status',
             json_array('Open', 'Planning', 'InProgress', 'ReviewPR', 'Complete') ->> (i % 5))
         FROM cards, n WHERE i <= 5000;
+    INSERT OR IGNORE INTO changes (card) SELECT id FROM cards ORDER BY number;
 ";
 
 #[test]

@@ -10,13 +10,14 @@ CREATE TABLE cards (
     project TEXT NOT NULL,
     slug TEXT NOT NULL,
     parent TEXT REFERENCES cards (id),
-    -- Above every other card's whenever anything about this one changes.
-    version INTEGER NOT NULL DEFAULT 0,
     doc TEXT NOT NULL,
     UNIQUE (project, slug)
 ) STRICT;
-CREATE INDEX cards_by_version ON cards (version);
 CREATE INDEX cards_by_parent ON cards (parent);
+
+-- A card's version rises above every other's whenever anything about it changes. That is with each
+-- event, so it is kept apart from the card's long row.
+CREATE TABLE changes (version INTEGER PRIMARY KEY AUTOINCREMENT, card TEXT NOT NULL UNIQUE) STRICT;
 
 CREATE TABLE chat (
     id INTEGER PRIMARY KEY,
@@ -73,7 +74,7 @@ CREATE TABLE streams (
     id TEXT NOT NULL,
     acked INTEGER NOT NULL,
     PRIMARY KEY (session, id)
-) STRICT;
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE tool_results (
     session TEXT NOT NULL REFERENCES sessions (id),
