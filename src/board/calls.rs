@@ -183,6 +183,7 @@ fn apply(tx: &Tx, session: &mut Session, event: Event) -> Result<(), Refusal> {
     let author = session.role.as_str();
     match &event {
         Event::Chat { text } => return tx.post(&session.card, leases::SYSTEM, text),
+        Event::Answer { text } => return tx.post(&session.card, author, text),
         Event::Reported { report, had_turn } => {
             return subagents::report(tx, session, *report.clone(), *had_turn);
         }

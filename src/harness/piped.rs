@@ -21,7 +21,7 @@ const LINE_BYTES: u64 = 64 * 1024 * 1024;
 /// How many lines of its own messages explain an agent's end.
 const LAST_LINES: usize = 12;
 /// How long they are awaited, since a grandchild may hold the pipes open.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+pub(super) const LAST_WORDS: Duration = Duration::from_millis(500);
 
 pub(super) struct Piped {
     child: Child,

@@ -29,6 +29,10 @@ pub enum Event {
     Reply {
         text: String,
     },
+    /// An advisor's last words in a turn, for the card's chat.
+    Answer {
+        text: String,
+    },
     /// The session's running total, if its agent tells it.
     Usage {
         cost_usd: Option<f64>,

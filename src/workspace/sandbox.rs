@@ -58,6 +58,9 @@ const HIDDEN: &[&str] = &[
     "~/.cargo/credentials.toml",
     "~/.pypirc",
     "~/.claude/.credentials.json",
+    "~/.codex/auth.json",
+    "~/.gemini/oauth_creds.json",
+    "~/.local/share/opencode/auth.json",
     "~/.local/state/conveyor-agent",
     "/var/run/secrets",
 ];

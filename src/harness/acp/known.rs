@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::disk;
 use crate::harness::claude::{Claude, Face};
 use crate::harness::{Harness, Launch};
-use crate::process::{Context, Env, Paths};
+use crate::process::{self, Context, Env, Paths};
 use crate::protocol::Failure;
 
 pub(super) enum Known {
@@ -26,7 +26,7 @@ pub(super) enum Known {
 impl Known {
     /// By the first word that names one, so that `npx` and a path hide nothing.
     pub fn recognize(script: &str, env: &Env) -> Self {
-        let home = env.path("HOME").unwrap_or_default();
+        let Some(home) = env.path("HOME") else { return Self::Stranger };
         let under = |variable, default| env.path(variable).unwrap_or_else(|| home.join(default));
         let opencode = |variable, default| under(variable, default).join("opencode");
         let programs = script.split_whitespace().filter(|word| !word.contains('='));
@@ -86,7 +86,13 @@ impl Known {
     pub fn context(&self, launch: &Launch) -> Result<Context, disk::Error> {
         let mut context = launch.context.clone();
         match self {
-            Self::OpenCode { .. } if !launch.role.writes() => forbid_writing(&mut context),
+            Self::OpenCode { .. } => {
+                // It listens on loopback, where a read-only session could give a builder orders.
+                context.env.set("OPENCODE_SERVER_PASSWORD", process::unique());
+                if !launch.role.writes() {
+                    forbid_writing(&mut context);
+                }
+            }
             // In a folder that it doesn't trust it starts no MCP server, and no hook that could write.
             Self::Gemini(_) if launch.may_run_anything() => {
                 context.env.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
@@ -118,15 +124,17 @@ mod tests {
 
     #[test]
     fn an_agent_is_known_by_its_program_however_it_is_started() {
+        let mut env = Env::default();
+        env.set("HOME", "/home/me");
         for (script, settings) in [
             ("opencode acp", "opencode.json"),
             ("'/opt/my tools/opencode' acp", "opencode.json"),
-            ("npx -y @google/gemini-cli@latest --acp", ".gemini/settings.json"),
-            ("HOME=/srv/opencode codex-acp", ".codex/config.toml"),
+            ("npx -y @google/gemini-cli@latest --acp", "/home/me/.gemini/settings.json"),
+            ("HOME=/srv/opencode codex-acp", "/home/me/.codex/config.toml"),
             ("npx @agentclientprotocol/claude-agent-acp", ".claude/settings.json"),
             ("/srv/opencode/other --model=gemini", ""),
         ] {
-            let files = Known::recognize(script, &Env::default()).settings_files();
+            let files = Known::recognize(script, &env).settings_files();
             assert_eq!(files.first().cloned().unwrap_or_default(), Path::new(settings), "{script}");
         }
     }

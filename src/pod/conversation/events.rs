@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Conversation, Turn, check_file_modes};
 use crate::harness::{Event, TurnEnd};
 use crate::pod::progress::Transcript;
-use crate::protocol::{Failure, Stage, Status};
+use crate::protocol::{self, Failure, Role, Stage, Status};
 use crate::rules::text;
 
 impl Conversation {
@@ -106,9 +106,14 @@ impl Conversation {
             _ if matches!(self.turn, Turn::Sent(_)) => {}
             TurnEnd::Done { reply, background } => {
                 self.crashes.reset();
-                match session.role().is_subagent() {
-                    true => self.last_words += &format!("\n\n{reply}"),
-                    false => session.reply(&reply),
+                match session.role() {
+                    role if role.is_subagent() => self.last_words += &format!("\n\n{reply}"),
+                    Role::Advisor if !reply.is_empty() => {
+                        session
+                            .outbox
+                            .send(protocol::Event::Answer { text: session.clean(&reply) });
+                    }
+                    _ => session.reply(&reply),
                 }
                 let waits = !background.is_empty();
                 self.turn = Turn::Background(background);

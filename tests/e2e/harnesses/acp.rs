@@ -97,6 +97,7 @@ fn pieces_are_joined_and_masked_and_what_is_not_protocol_is_only_shown() {
     let turn = r#"
         printf 'A banner \377\n{ torn\n'; echo "a log with $GEMINI_API_KEY" >&2
         update '{"sessionUpdate":"from_the_future"}'; send '"method":"_vendor/news","params":{}'
+        send '"id":7,"method":"_vendor/ask","params":{"sessionId":"s1"}'; hear
         say 'The key is secret-'; say 'of-gemini\u001b[2J.\nBye'; done_"#;
     let bench = bench(&[("prompt", turn)]);
     bench.world.set("GEMINI_API_KEY", "secret-of-gemini");
@@ -144,6 +145,17 @@ fn a_prompt_that_a_killed_agent_never_answered_is_sent_again() {
 
     card.settle("Heard-3");
     assert_has(&heard(&bench.world, "session/prompt")[2], "Mind this");
+}
+
+#[test]
+fn an_agent_that_exits_with_its_answer_has_still_ended_its_turn() {
+    let bench = bench(&[("prompt", "for n in $(seq 300); do say $n,; done; done_; exit")]);
+
+    let report = chat(&bench.world, &[]);
+
+    assert_eq!(report.code, Some(0), "{}", report.stderr);
+    assert_has(&report.stderr, "299,300,");
+    assert_eq!(heard(&bench.world, "session/prompt").len(), 1);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::bench::{Bench, Kind};
 use crate::claude::{BUILD, start_pod};
-use crate::rig::model::{Script, Step, bash, building, call, held, say};
+use crate::rig::model::{Model, Script, Step, bash, building, call, held, say};
 use crate::rig::node::MAIN;
 use crate::rig::{World, assert_has, wait_until};
 
@@ -81,4 +81,23 @@ fn a_prompt_that_the_repositorys_hook_blocks_fails_with_the_hooks_words() {
     bench.world.commit_and_push("Block prompts");
 
     assert_has(&bench.world.finish(BUILD).json(1)["reason"], "Not on Fridays");
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn it_goes_on_with_the_tuis_conversation_and_an_acp_agent_starts_from_the_card() {
+    let fail = || Step::Fail(500, vec![]);
+    let bench = bench(vec![bash("echo remember-$((6*7)) | tee kept"), fail(), fail()]);
+    let (world, again) = (&bench.world, ["run", "--card", "do-the-thing", "--json"]);
+    world.finish(&[BUILD, &["--agent", "claude"]].concat()).json(1);
+
+    world.finish(&again).json(1);
+
+    assert_eq!(bench.model().requests().len(), 3);
+    assert_has(bench.model().last_conversation(), "remember-42");
+
+    let model = Model::for_opencode(world, Script::builder(building()));
+    assert_eq!(world.finish(&again).json(0)["outcome"], "pr_open");
+    assert_has(&model.prompts()[0], "# Do the thing");
+    assert_eq!(world.remote_git(&format!("show {}:kept", World::BRANCH)), "remember-42");
 }

@@ -8,14 +8,14 @@ use agent_client_protocol::Error;
 use agent_client_protocol::v1::schema::{
     CancelNotification, ContentBlock, PromptRequest, SessionId, StopReason,
 };
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Acp;
 use super::journal::{Entry, Journal};
 use super::link::{Heard, Link};
 use super::opening::{self, Opener, Session};
 use crate::harness::narrator::Narrator;
-use crate::harness::piped::Piped;
+use crate::harness::piped::{LAST_WORDS, Piped};
 use crate::harness::skills::{self, Skill};
 use crate::harness::{Event, Launch, Order, PREFIX, TurnEnd, Wires};
 use crate::protocol::{Failure, Stage};
@@ -115,6 +115,12 @@ impl Driver<'_> {
         early.into_iter().for_each(|order| self.obey(order));
         loop {
             let cancel_at = self.cancel_at;
+            let exited = async {
+                let status = program.exited().await;
+                // What it sent before it ended comes first.
+                let _ = timeout(LAST_WORDS, self.link.agent.incoming_closed()).await;
+                status
+            };
             tokio::select! {
                 biased;
                 order = self.wires.orders.recv() => match order {
@@ -128,7 +134,7 @@ impl Driver<'_> {
                     }
                     Heard::TurnEnded(answer) => self.end_turn(answer),
                 },
-                status = program.exited() => {
+                status = exited => {
                     return self.wires.emit(program.ending(&acp.name(), status, true));
                 }
                 () = sleep_until(cancel_at.unwrap_or_else(Instant::now)), if cancel_at.is_some() => {
