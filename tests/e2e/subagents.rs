@@ -145,6 +145,13 @@ fn a_message_to_a_subagent_at_work_is_its_next_turn_whether_or_not_it_has_ended(
 }
 
 #[test]
+fn a_subagent_that_goes_on_after_its_result_is_ended() {
+    let ping = tool("caller_ping", json!({ "message": "Well?" }));
+    let heard = delegate(&World::new(), &start(&format!("{ping}; exec sleep 1000")));
+    assert_has(&heard[0], "asks for help");
+}
+
+#[test]
 fn a_stopped_subagent_is_gone_when_the_call_returns_and_sends_no_message() {
     let world = World::new();
     let stop = tool("subagent_stop", json!({ "id": "subagent-1" }));

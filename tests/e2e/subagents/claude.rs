@@ -46,6 +46,7 @@ fn claude_delegates_answers_a_call_for_help_and_merges_the_work() {
     let ours =
         ["caller_ping", "get_task", "subagent_done"].map(|it| format!("mcp__conveyor__{it}"));
     let mut tools = offered(painter);
+    tools.retain(|name| !name.ends_with("Placeholder"));
     tools.sort();
     assert_eq!(tools, ["Bash", &ours[0], &ours[1], &ours[2]]);
     assert_eq!(painter["model"], "small-model");

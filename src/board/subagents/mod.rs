@@ -1,17 +1,17 @@
-//! A subagent is a run of sessions under one id. Each session ends with one result, which is stored
-//! in the same transaction as the message that takes it to the parent.
+//! Starts, resumes and stops subagents. A subagent is a run of sessions under one id.
+
+mod results;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::store::{Session, Tx};
 use super::{children, leases};
-use crate::protocol::calls::{self, Welcome};
-use crate::protocol::subagents::{
-    Assignment, Brief, Expected, FROM_PARENT, FROM_SUBAGENT, Report, TreeReport,
-};
-use crate::protocol::{self, Attachment, Event, Push, Refusal, Role, RunnerMode, limits};
+use crate::protocol::calls;
+use crate::protocol::subagents::{Assignment, Brief, FROM_PARENT, Report};
+use crate::protocol::{Attachment, Push, Refusal, RunnerMode, limits};
 use crate::rules::{subagents as rules, text};
+pub(super) use results::{ended, expected, greet, report};
 
 /// What makes a session a subagent's.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -235,105 +235,4 @@ pub(super) fn started(session: &Session) -> Value {
         "worktree": brief.and_then(|brief| brief.assignment.worktree.as_ref()),
         "next": "Its result will come to you as a message. Go on with other work, or end your turn.",
     })
-}
-
-/// Only a session's first result counts. The caller saves the session.
-pub(super) fn report(
-    tx: &Tx,
-    session: &mut Session,
-    report: Report,
-    had_turn: bool,
-) -> Result<(), Refusal> {
-    let Some(subagent) = session.subagent.as_mut().filter(|it| it.report.is_none()) else {
-        return Ok(());
-    };
-    let report = Report { attachments: std::mem::take(&mut subagent.attachments), ..report };
-    let (card, id) = (&session.card, &subagent.brief.id);
-    let text = rules::describe(id, &report);
-    let waiting = subagent.stop.clone().unwrap_or_default();
-    for (caller, request_id) in waiting.iter().cloned() {
-        let result = Some(json!({ "id": id, "result": protocol::encode(&report) }));
-        tx.push(card, Some(&caller), &Push::ToolResult { request_id, result, error: None })?;
-    }
-    match subagent.parent.as_deref() {
-        Some(lane) => {
-            tx.post(card, Role::Subagent.as_str(), &text)?;
-            if waiting.is_empty() {
-                tell_parent(tx, card, lane, text)?;
-            }
-        }
-        None => tx.announce(card, session.role.as_str(), &Event::Changed)?,
-    }
-    (subagent.report, subagent.had_turn) = (Some(report), had_turn);
-    Ok(())
-}
-
-fn tell_parent(tx: &Tx, card: &str, lane: &str, text: String) -> Result<(), Refusal> {
-    let parent = tx.sessions_of_card(card)?.into_iter().rfind(|it| it.live && it.lane() == lane);
-    // No later session takes the place of a person's own terminal, so chat is all that it gets.
-    if parent.is_none() && !matches!(lane, "plan" | "build") {
-        return Ok(());
-    }
-    let message = Push::Message { text, source: Some(FROM_SUBAGENT.to_owned()), pull: Vec::new() };
-    tx.push(card, parent.as_ref().map(|parent| &*parent.id), &message)
-}
-
-/// A session has ended while its lease goes on. `last_word` is its result, if it gave none.
-/// The caller saves the session.
-pub(super) fn ended(tx: &Tx, session: &mut Session, last_word: Report) -> Result<(), Refusal> {
-    let Some(subagent) = &session.subagent else { return Ok(()) };
-    let worktree = subagent.brief.assignment.worktree.clone().map(TreeReport::unknown);
-    report(tx, session, Report { worktree, ..last_word }, false)?;
-    match session.subagent.as_deref() {
-        Some(subagent) if owes_result(tx, session, subagent)? => {
-            succeed(tx, &tx.session(&session.lease)?, session, subagent.clone()).map(drop)
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Gives a subagent its brief. A parent gets back the subagents that ended with an earlier pod.
-pub(super) fn greet(tx: &Tx, session: &Session, mut welcome: Welcome) -> Result<Welcome, Refusal> {
-    if let Some(subagent) = &session.subagent {
-        welcome.brief =
-            Some(Brief { reported: subagent.report.is_some(), ..subagent.brief.clone() });
-        // The two together might not fit a message, and `get_task` has the card.
-        if let Some(card) = &mut welcome.card {
-            (card.description, card.plan) = Default::default();
-        }
-        return Ok(welcome);
-    }
-    for (last, subagent) in of_parent(tx, session)? {
-        let Brief { id, assignment, .. } = &subagent.brief;
-        if !owes_result(tx, &last, &subagent)? {
-            welcome.worktrees.extend(assignment.worktree.clone().map(|tree| (id.clone(), tree)));
-            continue;
-        }
-        if !last.live && rules::check_rights(session.role, assignment).is_ok() {
-            succeed(tx, &tx.session(&session.lease)?, &last, subagent)?;
-        }
-    }
-    Ok(Welcome { expected: expected(tx, session)?, ..welcome })
-}
-
-fn of_parent(tx: &Tx, parent: &Session) -> Result<Vec<(Session, Subagent)>, Refusal> {
-    let mut all = latest(tx, &parent.card)?;
-    all.retain(|(_, subagent)| subagent.parent.as_deref() == Some(parent.lane()));
-    Ok(all)
-}
-
-/// A result is either still to come or in a push, and never between the two.
-pub(super) fn expected(tx: &Tx, parent: &Session) -> Result<Vec<Expected>, Refusal> {
-    let mut expected = Vec::new();
-    for (session, subagent) in of_parent(tx, parent)? {
-        if session.live && owes_result(tx, &session, &subagent)? {
-            expected.push(Expected::From(subagent.brief.id));
-        }
-    }
-    for (id, push) in tx.unhandled(&parent.id, 0, u32::MAX)? {
-        if push.is_subagents_result() {
-            expected.push(Expected::Sent(id.to_string()));
-        }
-    }
-    Ok(expected)
 }
