@@ -18,8 +18,8 @@ impl Workspace {
         announce: impl Fn(&str, &str),
     ) -> Result<MergeCheck, Failure> {
         let unreachable = |error| Failure::transient(Stage::Workspace, error);
-        let (fetched, pushed) = tokio::join!(self.fetch_named(&self.pin.base), self.fetch_branch());
-        let fetched = pushed.and(fetched).map_err(unreachable)?;
+        let fetched = self.fetch_all(&[&self.pin.base, &self.pin.branch]).await;
+        let fetched = fetched.map_err(unreachable)?.remove(&self.pin.base);
         let [known, commit] = self.git.resolve([&self.pin.base_ref, head]).await?;
         let base = fetched.or(known).ok_or_else(|| unfit("the base has gone"))?;
         let head = commit.ok_or_else(|| unfit(format!("there is no commit {head} to check")))?;

@@ -1,5 +1,7 @@
 //! Gets onto the card's branch, with whatever work was saved for it.
 
+use std::collections::BTreeMap;
+
 use super::publish::Merge;
 use super::snapshot::Content;
 use super::{Workspace, unfit};
@@ -61,13 +63,28 @@ impl Workspace {
     }
 
     pub(super) async fn fetch_named(&self, branch: &str) -> Result<Option<String>, git::Error> {
-        let Some(remote) = self.checkout.remote() else { return Ok(None) };
-        let at = if branch == self.pin.branch { remote.own } else { remote.name };
-        let Some(commit) = remote.heads(at, &[branch]).await?.commits.remove(branch) else {
-            return Ok(None);
-        };
-        remote.fetch(at, branch, &commit).await?;
-        Ok(Some(commit))
+        Ok(self.fetch_all(&[branch]).await?.remove(branch))
+    }
+
+    /// The commit of each that the remote has. Each place is asked once.
+    pub(super) async fn fetch_all(
+        &self,
+        branches: &[&str],
+    ) -> Result<BTreeMap<String, String>, git::Error> {
+        let (mut places, mut found) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        let Some(remote) = self.checkout.remote() else { return Ok(found) };
+        for &branch in branches {
+            let at = if branch == self.pin.branch { remote.own } else { remote.name };
+            places.entry(at).or_default().push(branch);
+        }
+        for (at, branches) in places {
+            let mut heads = remote.heads(at, &branches).await?.commits;
+            for (branch, commit) in branches.iter().filter_map(|name| heads.remove_entry(*name)) {
+                remote.fetch(at, &branch, &commit).await?;
+                found.insert(branch, commit);
+            }
+        }
+        Ok(found)
     }
 
     /// Fetches what git would otherwise fetch while it checks `commit` out, with no credential.
@@ -143,21 +160,25 @@ impl Workspace {
         self.fetch_contents(start).await?;
         let create = ["--no-track", "--create", branch, start];
         let target = if local.is_some() { &[branch][..] } else { &create };
-        Ok(self.switch(target).await?)
+        Ok(self.switch(target, Some(branch)).await?)
     }
 
-    pub(super) async fn switch(&self, target: &[&str]) -> Result<(), git::Error> {
+    /// `branch` is the one that `target` leads to, if any.
+    pub(super) async fn switch(
+        &self,
+        target: &[&str],
+        branch: Option<&str>,
+    ) -> Result<(), git::Error> {
         let args = [&["switch", "--quiet", "--no-overwrite-ignore"], target].concat();
-        let place = async || {
-            self.git.run(&["rev-parse", "HEAD", "--symbolic-full-name", "HEAD"]).await.ok()
-        };
-        let before = place().await;
-        match self.with_submodules(self.git.run(&args)).await {
-            // Git exits with the status of the post-checkout hook, after the switch is made.
-            Err(error) if place().await == before => return Err(error),
-            Err(error) => tracing::warn!("a hook failed after the switch: {error}"),
-            Ok(_) => {}
+        let Err(error) = self.with_submodules(self.git.run(&args)).await else { return Ok(()) };
+        // Git exits with the status of the post-checkout hook, after the switch is made.
+        let head = Status::read(&self.git).await?.head;
+        if head.branch.as_deref() != branch
+            || (branch.is_none() && head.commit.as_deref() != target.last().copied())
+        {
+            return Err(error);
         }
+        tracing::warn!("a hook failed after the switch: {error}");
         Ok(())
     }
 }

@@ -15,7 +15,8 @@ impl Workspace {
 
     async fn go_home(&self, published: Option<&str>) -> Result<Vec<String>, Failure> {
         let Some(record) = self.checkout.record()? else { return Ok(Vec::new()) };
-        let changes = self.changes().await?;
+        let (changes, stored) = tokio::join!(self.changes(), self.find_snapshot());
+        let changes = changes?;
         if changes.head.branch == record.home.branch
             && (record.home.branch.is_some() || changes.head == record.home)
         {
@@ -35,8 +36,14 @@ impl Workspace {
             return stay("a submodule has edits that no ref holds");
         }
 
-        self.snapshots.borrow_mut().stored = self.find_snapshot().await?;
-        self.save(published).await?;
+        let stored = stored?;
+        let is_all_pushed = changes.kept.is_empty()
+            && self.checkout.operation_in_progress().is_none()
+            && changes.head.commit.as_deref() == published;
+        self.snapshots.borrow_mut().stored.clone_from(&stored);
+        if stored.is_some() || !is_all_pushed {
+            self.save(published).await?;
+        }
         let quiet = self.git.without_hooks();
         let snapshot = self.snapshots.borrow().stored.clone();
         if !record.entered && !changes.kept.is_empty() {
@@ -52,7 +59,7 @@ impl Workspace {
             (Some(branch), _) => ["--", branch],
             (None, commit) => ["--detach", commit.as_deref().unwrap_or("HEAD")],
         };
-        if let Err(error) = self.switch(&home).await {
+        if let Err(error) = self.switch(&home, record.home.branch.as_deref()).await {
             return self.turn_back(error.into(), record.entered).await;
         }
         if published.is_none()

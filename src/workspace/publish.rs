@@ -1,7 +1,5 @@
 //! Commit, merge the fresh base, run the gates once, push: in that order.
 
-use futures_util::future::OptionFuture;
-
 use super::changes::{Changes, has_staged};
 use super::{Pin, Workspace};
 use crate::git::{self, Kind};
@@ -63,12 +61,12 @@ impl Workspace {
         let unreachable = |error| Failure::transient(Stage::Push, error);
         let changes = self.agents_changes().await?;
         self.check_committable(&changes)?;
-        let base = OptionFuture::from(route.base.as_ref().map(|(name, _)| self.fetch_named(name)));
-        let (pushed, base) = tokio::join!(self.fetch_named(&route.branch), base);
+        let base = route.base.iter().map(|(name, _)| name.as_str());
+        let branches: Vec<_> = base.chain([route.branch.as_str()]).collect();
+        let fetched = self.fetch_all(&branches).await;
         let withheld = changes.withheld_names();
         self.commit(changes, message, &announce).await?;
-        let pushed = pushed.map_err(unreachable)?;
-        base.transpose().map_err(unreachable)?;
+        let pushed = fetched.map_err(unreachable)?.remove(&route.branch);
 
         // What this card pushed and then rewrote here, it may replace. All else is merged.
         if let Some(theirs) = pushed.as_deref()
@@ -78,6 +76,7 @@ impl Workspace {
         }
         let mut head = self.changed_head(&route.since).await?;
         if let Some((base, base_ref)) = route.base.as_ref().filter(|_| !self.has_passed(&head.tree))
+            && !self.git.is_ancestor(base_ref, &head.commit).await?
         {
             announce("merge", base);
             self.merge_or_hand_back(base_ref, base).await?;

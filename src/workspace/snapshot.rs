@@ -133,10 +133,13 @@ impl Workspace {
         let Some(record) = self.checkout.record()?.filter(|record| record.entered) else {
             return Ok(Saved::default());
         };
-        let branch = self.branch_ref();
-        let (changes, refs) =
-            tokio::join!(self.changes(), self.git.resolve([&branch, "MERGE_HEAD"]));
-        let (mut changes, [tip, merging]) = (changes?, refs?);
+        let mut changes = self.changes().await?;
+        let is_plain = changes.head.branch.as_ref() == Some(&self.pin.branch)
+            && self.checkout.operation_in_progress().is_none();
+        let [tip, merging] = match is_plain {
+            true => [changes.head.commit.clone(), None],
+            false => self.git.resolve([&self.branch_ref(), "MERGE_HEAD"]).await?,
+        };
         // The next pod makes its own. A person's checkout is cleared of them, so a ref holds them.
         if self.checkout.site.place == Place::Pod {
             self.withhold_byproducts(&mut changes);
@@ -175,6 +178,9 @@ impl Workspace {
         commits: [Option<&str>; 2],
         published: Option<&str>,
     ) -> Result<bool, git::Error> {
+        if commits.into_iter().flatten().all(|commit| Some(commit) == published) {
+            return Ok(true);
+        }
         let tracking = self.checkout.remote().map(|remote| remote.tracking(&self.pin.branch));
         let mut args = vec!["rev-list", "--max-count=1", "--ignore-missing"];
         args.extend(commits.into_iter().flatten().chain(["--not", &self.pin.base_ref]));

@@ -57,10 +57,12 @@ impl Checkout {
             self.find_branch(&base, remote.as_ref(), &heads).await?
         };
         let local = std::fs::read(self.root.join(project::FILE)).unwrap_or_default();
+        let (uses_lfs, ignored) =
+            tokio::try_join!(self.check_lfs(&base_ref), self.ignored_files())?;
         Ok(Survey {
             default: default.to_owned(),
-            uses_lfs: self.check_lfs(&base_ref).await?,
-            ignored: self.ignored_files().await?,
+            uses_lfs,
+            ignored,
             forge: project.forge_kind(self.remote_url()),
             local_config_differs: Project::parse(&local).as_ref() != Ok(&project),
             remote_branches: heads.commits.keys().cloned().collect(),

@@ -139,6 +139,10 @@ impl Conversation {
 
     /// Whether the role's work is done, so that only a message can ask for more.
     pub(super) async fn is_handed_over(&self) -> bool {
+        let progress = self.session.progress.get().clone();
+        if progress.published.is_none() && progress.child.is_none() {
+            return progress.concluded;
+        }
         let standing = self.standing(None).await;
         standing.is_ok_and(|standing| standing.concluded || standing.work == Work::Published)
     }

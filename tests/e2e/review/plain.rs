@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::rig::assert_has;
 use crate::rig::served::Served;
+use crate::rig::{assert_has, wait_until};
 
 const GATED: &str = r#"gates = ["test ! -e broken"]"#;
 
@@ -228,4 +228,28 @@ fn a_squash_by_hand_is_a_merge() {
 
     assert_eq!(report["merge_commit"], world.git("rev-parse main"));
     assert_eq!(world.remote_git("rev-parse main"), world.git("rev-parse main"));
+}
+
+#[test]
+fn nothing_is_merged_over_a_builder_whose_turn_was_interrupted() {
+    let world = World::with_config(GATED);
+    let builder = format!("{BUILDER}; [ $(wc -l <file) != 2 ] || {{ {}; }}", World::pause("turn"));
+    let reviewer = format!("{}; {APPROVE}", World::pause("review"));
+    let run = start(&world, NEW_CARD, "merged", &roles(&builder, &reviewer));
+    world.wait_for_shared("review");
+    world.json(&["card", "say", "do-the-thing", "One more line."]);
+    world.wait_for_shared("turn");
+    world.json(&["card", "interrupt", "do-the-thing"]);
+    run.wait_for_log("interrupted");
+
+    world.release("review");
+    // The look that dismisses the reviewer is the one that would have merged.
+    wait_until("the reviewer dismissed", || {
+        world.card("do-the-thing")["sessions"][1]["live"] == false
+    });
+    assert_eq!(world.card("do-the-thing")["pullRequest"]["standing"]["on"], "the builder");
+
+    world.json(&["card", "say", "do-the-thing", "Go on."]);
+    assert_eq!(run.finish().json(0)["outcome"], "merged");
+    assert_eq!(world.remote_git("show main:file"), "line\nline\nline");
 }
