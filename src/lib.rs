@@ -4,6 +4,7 @@ pub mod board;
 pub mod cli;
 pub mod connection;
 pub mod disk;
+pub mod factory;
 pub mod forge;
 pub mod git;
 pub mod harness;

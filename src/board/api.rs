@@ -60,6 +60,8 @@ impl Board {
 
             NewCard { .. } as new => self.write(|tx| views::card(tx, cards::create(tx, new)?, 0)),
             SetTag { .. } as change => self.write(|tx| cards::set_tag(tx, change)),
+            Present { .. } as shown => self.write(|tx| super::factory::present(tx, shown)),
+            Propose { .. } as proposal => self.propose(proposal).await,
             Claim { .. } as claim => self.claim(claim),
             Say { card, text } => self.act(&card, |tx, card| mail::say(tx, card, &text, launches)),
             Withdraw { card, message } => self.act(&card, |tx, card| {

@@ -50,6 +50,7 @@ pub(super) fn reviewer(tx: &Tx, lease: &Session, head: &str) -> Result<(), Refus
 pub(super) fn terminal(tx: &Tx, card: &Card, mode: Option<RunnerMode>) -> Result<Session, Refusal> {
     let mode = mode.filter(|mode| matches!(mode, RunnerMode::Adhoc | RunnerMode::Shell));
     let mode = mode.ok_or_else(|| Refusal::invalid("a terminal's mode is adhoc or shell"))?;
+    rules::card::check_not_factorys(card)?;
     let lease = running(tx, card)?;
     let session =
         open(tx, &card.id, Some(&lease.id), mode, ModeController::child(mode).role(), lease.terms)?;
@@ -99,6 +100,7 @@ pub(super) fn hand_over(tx: &Tx, planner: &mut Session) -> Result<bool, Refusal>
 /// The Build button.
 pub(super) fn press_build(tx: &Tx, mut card: Card) -> Result<(), Refusal> {
     rules::card::check_unfinished(&card)?;
+    rules::card::check_not_factorys(&card)?;
     card.agent_mode = Some(AgentMode::Building);
     tx.save_card(&card)?;
     let Some(mut lease) = tx.lease_of(&card.id)? else { return Ok(()) };

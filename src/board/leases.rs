@@ -38,6 +38,11 @@ fn claim_apart_from(
         parent.as_ref().map(|parent| tx.lease_of(&parent.id)).transpose()?.flatten();
     let parent_state = parent.as_ref().map(|parent| (parent, parent_leased.is_some()));
     rules::card::check_claim(&card, holder.as_deref(), parent_state)?;
+    if claim.runner != Some(RunnerMode::Host) {
+        // A child's pod would push its parent's branch.
+        let above = card.parent_task_id.as_deref().map(|id| tx.card(id)).transpose()?;
+        above.iter().chain([&card]).try_for_each(rules::card::check_not_factorys)?;
+    }
     if claim.chosen_as.is_some() && (claim.chosen_as != card.status || card.question.is_some()) {
         return Err(Refusal::conflict(format!("someone else has just worked on {}", card.slug)));
     }

@@ -15,7 +15,8 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
     }
     limits::check_text("the message", &words)?;
     tx.post(&card.id, "user", &words)?;
-    if rules::card::check_unfinished(&card).is_err() {
+    // A factory run reads the chat itself, for each agent that it starts.
+    if rules::card::check_unfinished(&card).is_err() || card.factory.is_some() {
         return Ok(());
     }
     let was_asked = card.question.take().is_some();

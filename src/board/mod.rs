@@ -8,6 +8,7 @@ mod children;
 mod desk;
 mod diffs;
 mod errands;
+mod factory;
 mod files;
 mod http;
 mod launcher;

@@ -35,6 +35,9 @@ pub enum Command {
     Ask(super::run::ask::Question),
     /// Have a read-only agent look into something, and print its report
     Audit(super::run::ask::Question),
+    /// Take a loose report to proven work, signed at the start and accepted at the end
+    #[command(subcommand)]
+    Factory(super::factory::Command),
     /// Make, read and steer cards
     #[command(subcommand)]
     Card(Card),

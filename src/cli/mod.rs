@@ -7,6 +7,7 @@ mod client;
 mod daemon;
 mod demo;
 mod doctor;
+mod factory;
 mod forge;
 mod inside;
 mod log;
@@ -54,7 +55,7 @@ pub fn main() -> ExitCode {
             Err(usage) => {
                 let has = |word: &str| words.iter().any(|given| given == word);
                 if usage.use_stderr()
-                    && ["run", "ask", "audit"].into_iter().any(has)
+                    && ["run", "ask", "audit", "factory"].into_iter().any(has)
                     && has("--json")
                 {
                     let reason = usage.to_string().trim_start_matches("error: ").to_owned();
@@ -82,6 +83,9 @@ fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
         }
         Command::Ask(question) => ask(question, false),
         Command::Audit(question) => ask(question, true),
+        Command::Factory(command) => {
+            finish(in_runtime(env, async { Ok(factory::command(command, env, json).await) }))
+        }
         Command::Demo => finish(in_runtime(env, async { demo::run(settings()?, json).await })),
         Command::Doctor(agent) => finish(in_runtime(env, doctor::run(env, agent, json))),
         Command::Serve(args) => {

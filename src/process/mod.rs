@@ -11,7 +11,7 @@ mod tree;
 
 pub use command::{Child, Command, Context, Env, Output, RunError};
 pub use confine::{Confinement, Paths, can_confine};
-pub use ports::listening_ports;
+pub use ports::{free_port, listening_ports};
 pub use reaper::{adopt_orphans, own_marker};
 pub use signals::StopSignals;
 pub use table::{ended, identify, is_alive, this_process, working_in};

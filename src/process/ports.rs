@@ -8,6 +8,11 @@ use super::table::{self, Row};
 
 const LISTEN: &str = "0A";
 
+/// One that nothing listens on at this moment.
+pub fn free_port() -> std::io::Result<u16> {
+    Ok(std::net::TcpListener::bind(("127.0.0.1", 0))?.local_addr()?.port())
+}
+
 /// Each port, with the name of a process that holds it. Those of our own daemons, and of the
 /// agents that they run on their terminals, are left out.
 pub fn listening_ports() -> BTreeMap<u16, String> {

@@ -147,6 +147,16 @@ requests! {
     "namedCard": NamedCard { pub caller: Caller, pub card: Option<String> } -> Card,
     /// Says that a person's own agent still lives, or is `leaving`.
     "attend": Attend { pub caller: Caller, pub leaving: bool } -> Empty,
+    /// Shows a factory run on its card. `news` goes to the chat.
+    "present": Present {
+        pub card: String,
+        pub base: String,
+        pub plan: Option<String>,
+        pub badge: Option<super::factory::Badge>,
+        pub news: Option<String>,
+    } -> Empty,
+    /// Opens the pull request for a commit that a person has accepted and pushed.
+    "propose": Propose { pub card: String, pub title: String, pub body: String, pub head: String } -> Card,
     "setTag": SetTag {
         pub name: String,
         pub overview: Option<String>,

@@ -57,6 +57,9 @@ pub struct Card {
     pub question: Option<String>,
     #[serde(deserialize_with = "or_default")]
     pub pull_request: Option<PullRequest>,
+    /// Set while a factory run has the card, which is until a person accepts its work.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
+    pub factory: Option<super::factory::Badge>,
 }
 
 impl Card {

@@ -4,6 +4,7 @@ pub mod api;
 pub mod calls;
 mod card;
 mod events;
+pub mod factory;
 pub mod forge;
 pub mod limits;
 pub mod local;

@@ -99,6 +99,7 @@ words! {
         Commit = "commit",
         Merge = "merge",
         Gates = "gates",
+        Guard = "guard",
         Push = "push",
         Forge = "forge",
         Ci = "ci",

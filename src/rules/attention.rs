@@ -6,6 +6,11 @@ use crate::protocol::{AgentMode, Card, CardStatus, Role, Standing, Status};
 
 pub fn needs_you(card: &Card, sessions: &[SessionView]) -> Option<String> {
     super::card::check_unfinished(card).ok()?;
+    if let Some(badge) = &card.factory {
+        let is_driven = sessions.iter().any(|session| session.live);
+        let cut_short = || format!("To go on: conveyor-agent factory resume {}", card.id);
+        return badge.needs_you.clone().or((!is_driven).then(cut_short));
+    }
     let worker = workers(sessions).next_back();
     let resting = outcome::at_rest(sessions);
     let standing = card.pull_request.as_ref().map(|pull| &pull.standing).filter(|_| resting);

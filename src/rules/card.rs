@@ -63,6 +63,17 @@ pub fn taken(card: &Card, place: &str) -> Refusal {
     ))
 }
 
+/// Any other session on the card could push what no one has accepted.
+pub fn check_not_factorys(card: &Card) -> Result<(), Refusal> {
+    match card.factory {
+        Some(_) => Err(Refusal::conflict(format!(
+            "{} is a factory run until it is accepted; see `factory status {}`",
+            card.slug, card.id
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub fn check_unfinished(card: &Card) -> Result<(), Refusal> {
     use CardStatus::*;
     match card.status {

@@ -88,6 +88,7 @@ pub fn obstacle(card: &Card, awaited: &[&Card], facts: Facts, goal: &Backlog) ->
     let state = |earlier: &&Card| format!("{} ({})", earlier.slug, status(earlier));
     Some(match (facts.holder, &card.question) {
         (Some(place), _) => format!("is running {place}"),
+        _ if card.factory.is_some() => "is a factory run".to_owned(),
         (_, Some(question)) => format!("waits for an answer: {}", text::one_line(question, 200)),
         _ if !matches!(card.status, Some(CardStatus::Open | CardStatus::ReviewPr)) => {
             format!("was left {}; `run --card` goes on with it", status(card))

@@ -143,7 +143,7 @@ impl Workspace {
     }
 
     /// `left` gets whatever the script leaves running.
-    async fn run_script(
+    pub(super) async fn run_script(
         &self,
         at: &Context,
         script: &str,

@@ -1,10 +1,12 @@
 //! A card's checkout: getting onto its branch, saving its work, and publishing it.
 
 mod attachment;
+mod bench;
 mod by_hand;
 mod changes;
 mod checkout;
 mod ci;
+mod converge;
 mod diff;
 mod enter;
 mod file_modes;
@@ -41,6 +43,7 @@ use crate::git::{self, Git};
 use crate::process::{Context, Paths};
 use crate::protocol::{Failure, Stage};
 pub use attachment::read_attachment;
+pub use bench::{Bench, Printed, Sitting};
 pub use by_hand::Tips;
 pub use checkout::Checkout;
 pub use ci::MergeCheck;

@@ -22,6 +22,7 @@ pub struct Project {
     pub forge: Forge,
     pub sandbox: ExtraPaths,
     pub ports: Ports,
+    pub factory: crate::protocol::factory::Settings,
     pub worktree: Worktrees,
     pub agents: BTreeMap<String, NamedAgent>,
 }

@@ -139,7 +139,7 @@ impl Workspace {
         Ok(!self.git.test(&[&["diff", "--quiet"][..], &plain, &[&range, "--"]].concat()).await?)
     }
 
-    fn check_committable(&self, changes: &Changes) -> Result<(), PublishError> {
+    pub(super) fn check_committable(&self, changes: &Changes) -> Result<(), PublishError> {
         let branch = &self.pin.branch;
         let setback = |stage, reason| Err(PublishError::Setback(stage, reason));
         let operation = self.checkout.operation_in_progress();
@@ -184,7 +184,7 @@ impl Workspace {
         )
     }
 
-    async fn commit(
+    pub(super) async fn commit(
         &self,
         mut changes: Changes,
         message: &str,
@@ -260,7 +260,7 @@ impl Workspace {
     }
 
     /// Success is the remote showing the commit, whatever the push itself said.
-    async fn push(
+    pub(super) async fn push(
         &self,
         remote: &super::remote::Remote<'_>,
         branch: &str,

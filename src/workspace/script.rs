@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
 use super::Workspace;
-use crate::process::Child;
+use crate::process::{Child, Context};
 
 const READ_BYTES: usize = 64 * 1024;
 /// Between reads, so that a flood slows its writer and not the daemon.
@@ -23,15 +23,19 @@ impl Workspace {
     /// Starts it in the checkout, with a builder's limits.
     pub fn launch(&self, script: &str) -> io::Result<Script> {
         let context = self.agent_context(true, Default::default()).map_err(io::Error::other)?;
-        let (reader, writer) = io::pipe()?;
-        let output = pipe::Receiver::from_owned_fd(reader.into())?;
-        let command =
-            context.shell(script).stdio(Stdio::null(), writer.try_clone()?.into(), writer.into());
-        Ok(Script { child: command.spawn()?, output })
+        Script::start(&context, script)
     }
 }
 
 impl Script {
+    pub(super) fn start(context: &Context, script: &str) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        let output = pipe::Receiver::from_owned_fd(reader.into())?;
+        let command =
+            context.shell(script).stdio(Stdio::null(), writer.try_clone()?.into(), writer.into());
+        Ok(Self { child: command.spawn()?, output })
+    }
+
     /// Until it exits. What it started may hold the pipe for longer.
     pub async fn until_exit(&mut self, print: impl FnMut(&[u8])) -> ExitStatus {
         relay(&mut self.output, self.child.wait(), print).await

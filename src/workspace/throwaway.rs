@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use super::project::Project;
+use super::worktree::Shelf;
 use super::{Checkout, Survey, Workspace, sandbox};
 use crate::disk;
 use crate::git::Git;
@@ -68,6 +69,7 @@ impl Checkout {
         let entry = self.common_dir.join("worktrees").join(name);
         let throwaway = Throwaway { git, entry, _in_use: in_use.map_err(disk::at(&dir))? };
         let path = dir.to_string_lossy();
+        let _one_at_a_time = Shelf::of(self)?.lock().await?;
         outside.run(&["worktree", "add", "--quiet", "--detach", "--", &path, commit]).await?;
         Ok(throwaway)
     }

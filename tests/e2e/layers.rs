@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 const ROWS: &[&[&str]] = &[
     &["cli"],
-    &["pod", "board"],
+    &["pod", "board", "factory"],
     &["connection", "harness", "workspace", "forge"],
     &["terminal", "git"],
     &["process", "disk"],
     &["rules"],
     &["protocol"],
 ];
-const PURE: &[&str] = &["rules", "protocol"];
+const PURE: &[&str] = &["rules", "protocol", "factory/rules"];
 const IMPURE: &[&str] =
     &["tokio", "std::fs", "std::net", "std::process", "std::env", "::now()", ".elapsed()"];
 
@@ -41,14 +41,16 @@ fn imports(source: &str) -> Vec<&str> {
     found
 }
 
-fn violations(folder: &str, source: &str) -> Vec<String> {
+/// `path` is under `src`.
+fn violations(path: &str, source: &str) -> Vec<String> {
+    let (folder, is_pure) =
+        (path.split('/').next().unwrap(), PURE.iter().any(|pure| path.starts_with(pure)));
     let product = source.split("#[cfg(test)]").next().unwrap();
     let own = row(folder).unwrap_or_else(|| panic!("{folder} is in no row"));
     let upward = imports(product)
         .into_iter()
         .filter(|to| *to != folder && row(to).is_none_or(|row| row <= own));
-    let impure =
-        IMPURE.iter().copied().filter(|sign| PURE.contains(&folder) && product.contains(sign));
+    let impure = IMPURE.iter().copied().filter(|sign| is_pure && product.contains(sign));
     upward.chain(impure).map(str::to_owned).collect()
 }
 
@@ -62,8 +64,8 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 fn every_import_points_down() {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     for file in sources(&src).into_iter().filter(|file| file.parent() != Some(&src)) {
-        let folder = file.strip_prefix(&src).unwrap().iter().next().unwrap().to_str().unwrap();
-        let found = violations(folder, &std::fs::read_to_string(&file).unwrap());
+        let path = file.strip_prefix(&src).unwrap().to_str().unwrap();
+        let found = violations(path, &std::fs::read_to_string(&file).unwrap());
         assert!(found.is_empty(), "{} uses {found:?}", file.display());
     }
 }

@@ -99,6 +99,7 @@ interface Card extends Summary {
   labels: string[];
   question: string | null;
   pullRequest: PullRequest | null;
+  factory?: { needsYou: string | null };
   attachments: Attachment[];
   sessions: Session[];
   costUsd: number | null;

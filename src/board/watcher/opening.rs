@@ -38,7 +38,8 @@ impl Watcher {
                 Err(error) => (None, Some(error.message)),
             };
             let Some((session, request_id)) = caller.and_then(|wanted| wanted.caller) else {
-                return Ok(());
+                let news = error.map(|error| format!("The pull request was not opened: {error}"));
+                return news.map_or(Ok(()), |news| tx.post(id, leases::SYSTEM, &news));
             };
             tx.push(id, Some(&session), &Push::ToolResult { request_id, result, error })
         })

@@ -80,7 +80,7 @@ pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSi
         follower.progress.note("Stopping, and saving the work.");
     }
     if let Some(pod) = pod {
-        pod.stop(run).await;
+        pod.stop(&run.workspace).await;
     }
     follower.catch_up().await;
     Ending { outcome, sessions: follower.sessions }
@@ -89,7 +89,7 @@ pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSi
 impl Follower<'_> {
     async fn follow(&mut self, slot: &mut Option<Pod>) -> Outcome {
         loop {
-            let pod = match Pod::start(self.run) {
+            let pod = match Pod::start(&self.run.berth()) {
                 Ok(pod) => slot.insert(pod),
                 Err(error) => return failed(Stage::Pod, format!("cannot start the pod: {error}")),
             };

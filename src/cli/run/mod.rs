@@ -22,10 +22,11 @@ use crate::protocol::{AgentMode, Card, Refusal, Until};
 use crate::rules::outcome::Outcome;
 use crate::rules::text;
 use crate::workspace::{Lock, Workspace};
+pub use pod::{Berth, Pod};
 use preflight::Start;
-pub use preflight::{base, check_clean};
-use progress::Progress;
-use seat::Seat;
+pub use preflight::{base, check_clean, read_text, settle_sandbox};
+pub use progress::Progress;
+pub use seat::Seat;
 
 /// A claimed card in a pinned checkout.
 struct Run {
@@ -158,6 +159,11 @@ impl Run {
         }
         let cost_usd = SessionView::total_cost(&sessions);
         report::Facts { tip: self.workspace.tip().await, cost_usd, log: self.log_path(), card }
+    }
+
+    fn berth(&self) -> Berth<'_> {
+        let Self { settings, lease, board_url, workspace, scratch, .. } = self;
+        Berth { settings, lease, board_url, workspace, scratch: scratch.path() }
     }
 
     fn log_path(&self) -> std::path::PathBuf {

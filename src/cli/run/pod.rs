@@ -3,13 +3,25 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
-use super::Run;
+use crate::cli::settings::Settings;
 use crate::process::{self, Child, Context};
+use crate::protocol::api::Lease;
 use crate::protocol::{Place, vars};
+use crate::workspace::Workspace;
 
 const GRACE: Duration = Duration::from_secs(30);
+
+/// What a pod is started for, and where.
+pub struct Berth<'a> {
+    pub settings: &'a Settings,
+    pub lease: &'a Lease,
+    pub board_url: &'a str,
+    pub workspace: &'a Workspace,
+    pub scratch: &'a Path,
+}
 
 pub struct Pod {
     pub child: Child,
@@ -18,22 +30,24 @@ pub struct Pod {
 }
 
 impl Pod {
-    pub fn start(run: &Run) -> io::Result<Self> {
-        let mut env = run.settings.env.clone();
+    pub fn start(berth: &Berth) -> io::Result<Self> {
+        let mut env = berth.settings.env.clone();
         env.remove(&[vars::PROJECT_TOKEN, vars::AGENT_MODE]);
-        run.lease
-            .variables(&run.board_url)
+        berth
+            .lease
+            .variables(berth.board_url)
             .into_iter()
             .for_each(|(name, value)| env.set(name, value));
-        env.set(vars::WORKSPACE, run.workspace.root());
-        env.set(vars::STATE_DIR, &run.settings.state_dir);
+        env.set(vars::WORKSPACE, berth.workspace.root());
+        env.set(vars::STATE_DIR, &berth.settings.state_dir);
         env.set(vars::PLACE, Place::Local.as_str());
         env.set(vars::PARENT, "run");
-        env.set("TMPDIR", run.scratch.path());
+        env.set("TMPDIR", berth.scratch);
 
-        let log = crate::disk::append(&run.log_path()).map_err(io::Error::other)?;
+        let log = crate::disk::log_file(&berth.settings.state_dir, &berth.lease.card.id);
+        let log = crate::disk::append(&log).map_err(io::Error::other)?;
         let (ours, theirs) = UnixStream::pair()?;
-        let context = Context { dir: run.workspace.root().to_owned(), env, confinement: None };
+        let context = Context { dir: berth.workspace.root().to_owned(), env, confinement: None };
         let command = context.command(std::env::current_exe()?);
         let command =
             command.stdio(OwnedFd::from(theirs).into(), log.try_clone()?.into(), log.into());
@@ -41,11 +55,11 @@ impl Pod {
     }
 
     /// Lets it save and end, and leaves nothing of it running.
-    pub async fn stop(mut self, run: &Run) {
+    pub async fn stop(mut self, workspace: &Workspace) {
         self.child.terminate();
         let _ = tokio::time::timeout(GRACE, self.child.wait()).await;
         // The children of a pod that was killed are still saving.
-        let _ = run.workspace.checkout().evict().await;
+        let _ = workspace.checkout().evict().await;
         process::stop_descendants(Duration::from_secs(2)).await;
     }
 }

@@ -57,6 +57,10 @@ function actions(card, launches) {
   if (isFinished(card.status)) return card.status?.startsWith("Review") && complete;
 
   const runs = hasPod(card);
+  const cancel = button("Cancel card", end("cancel", "Cancel the card"), "quiet");
+  // Only its own commands move a factory run.
+  if (card.factory) return [runs && button("Stop", act("stop")), cancel];
+
   const builds = card.sessions.some(({ live, role }) => live && !BEFORE_A_BUILD.includes(role));
   const canBuild = !builds && !card.pullRequest && (runs || launches);
   return [
@@ -68,7 +72,7 @@ function actions(card, launches) {
     canBuild && button("Build", act("build"), card.plan ? "primary" : ""),
     runs && button("Stop", act("stop")),
     complete,
-    button("Cancel card", end("cancel", "Cancel the card"), "quiet"),
+    cancel,
   ];
 }
 

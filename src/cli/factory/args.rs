@@ -1,0 +1,78 @@
+//! The `factory` command's flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Subcommand};
+
+use crate::cli::{args, settings};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Draft an oracle from a report or an idea, or bring your own
+    Start(Box<Start>),
+    /// Sign the oracle as it is now, so that it can be built
+    Sign { run: String },
+    /// Build and prove the signed rows, or go on after a stop
+    Resume(Box<Resume>),
+    /// Show where a run stands [default: this checkout's latest]
+    Status { run: Option<String> },
+    /// Push the proven work and open its pull request
+    Accept {
+        run: String,
+        /// Run the guards with all of your own rights
+        #[arg(long)]
+        no_sandbox: bool,
+    },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("words").args(["text", "file", "transcript"])))]
+#[command(group(ArgGroup::new("input").required(true).multiple(true).args(["text", "file", "transcript", "oracle"])), after_help = "\
+Examples:
+  conveyor-agent factory start --text \"let people export their notes\"
+  conveyor-agent factory start --transcript ~/.claude/projects/PROJECT/SESSION.jsonl
+  conveyor-agent factory start --oracle oracle.md")]
+pub struct Start {
+    /// What you want, in your own words
+    #[arg(long, allow_hyphen_values = true)]
+    pub text: Option<String>,
+    /// Read those words from a file, or from standard input with -
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// Take what you said in a Claude Code session, from its .jsonl file
+    #[arg(long, value_name = "FILE")]
+    pub transcript: Option<PathBuf>,
+    /// Your own table, with the columns id, behaviour, check and files
+    #[arg(long, value_name = "FILE")]
+    pub oracle: Option<PathBuf>,
+    /// The branch to start from and to open the pull request against
+    #[arg(long, value_name = "BRANCH")]
+    pub base: Option<String>,
+    #[command(flatten)]
+    pub agent: args::Agent,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    pub run: String,
+    /// Give up the slice that was red, and build its rows again on top of the rest
+    #[arg(long)]
+    pub rebuild: bool,
+    #[command(flatten)]
+    pub agent: args::Agent,
+    #[command(flatten)]
+    pub limits: Limits,
+}
+
+#[derive(Args)]
+pub struct Limits {
+    /// Stop, with the work saved, once the agents have spent this many dollars
+    #[arg(long, value_name = "USD", value_parser = args::dollars)]
+    pub max_cost: Option<f64>,
+    /// Stop, with the work saved, after this long (90s, 30m, 2h)
+    #[arg(long, value_name = "DURATION", value_parser = settings::duration)]
+    pub timeout: Option<Duration>,
+}

@@ -1,0 +1,104 @@
+//! The files that do the judging. A builder that could edit one could make its own check pass.
+
+use std::collections::BTreeSet;
+
+use super::oracle::Row;
+use super::paths;
+use crate::protocol::factory::Settings;
+
+const INTERPRETERS: &[&str] = &[
+    "sh", "bash", "dash", "zsh", "node", "deno", "bun", "python", "python3", "ruby", "perl", "php",
+];
+/// Programs that look at a file and don't run it.
+const READERS: &[&str] = &["test", "[", "grep", "cat", "ls", "diff", "cmp", "wc", "head", "tail"];
+const TELLING_WORDS: &[&str] = &["test", "spec", "check", "verify"];
+
+/// Those of the base's `edited` files that a signed command judges with, and that no row lists.
+pub fn among<'a>(
+    edited: &[String],
+    rows: impl Iterator<Item = &'a Row> + Clone,
+    settings: &'a Settings,
+) -> Vec<String> {
+    // A row that lists no file may be about the very script that it runs.
+    let of_row =
+        |row: &'a Row| row.check.iter().chain(&row.setup).map(|it| (it, !row.files.is_empty()));
+    let projects = settings.probes.values().chain(&settings.guards).map(|it| (it, true));
+    let commands = rows.clone().flat_map(of_row).chain(projects);
+    let judges: BTreeSet<_> =
+        commands.flat_map(|(it, with_script)| named_by(it, with_script)).collect();
+    let is_listed = |file: &str| {
+        rows.clone().flat_map(|row| &row.files).any(|entry| paths::covers(entry, file))
+    };
+    edited.iter().filter(|file| judges.contains(*file) && !is_listed(file)).cloned().collect()
+}
+
+/// The tests among the `changed` files that the row's check runs. The base has no such test, so
+/// that the check fails there shows nothing until they are brought along.
+pub fn written_for(row: &Row, changed: &[String]) -> Vec<String> {
+    let parts = row.check.iter().flat_map(|check| check.split([';', '&', '|', '(']));
+    let runs = |part: &&str| words(part).next().is_some_and(|first| !READERS.contains(&first));
+    let named = parts.filter(runs).flat_map(words).filter(|word| is_test(word));
+    let named: Vec<_> = named.filter_map(paths::normalize).collect();
+    let is_named = |file: &&String| named.iter().any(|entry| paths::covers(entry, file));
+    // Where a row lists nothing else, its tests are the behaviour.
+    let is_all = !row.files.is_empty() && row.files.iter().all(|file| is_test(file));
+    changed.iter().filter(is_named).filter(|_| !is_all).cloned().collect()
+}
+
+/// The words that look like tests, and the script whose exit status is the command's own.
+fn named_by(command: &str, with_script: bool) -> Vec<String> {
+    let script = words(command).find(|word| !word.contains('=') && !INTERPRETERS.contains(word));
+    let script = script.filter(|_| with_script && !command.contains([';', '&', '|']));
+    let tests = words(command).filter(|word| is_test(word));
+    tests.chain(script).filter_map(paths::normalize).collect()
+}
+
+fn words(command: &str) -> impl Iterator<Item = &str> {
+    let words = command.split(|c: char| c.is_whitespace() || ";&|()<>'\"!:".contains(c));
+    words.filter(|word| !word.is_empty() && !word.starts_with('-'))
+}
+
+/// By a whole word of its path, so that `checkout.js` is none.
+fn is_test(path: &str) -> bool {
+    let is_telling = |word: &str| TELLING_WORDS.contains(&word.trim_end_matches('s'));
+    path.to_lowercase().split(|c: char| !c.is_alphabetic()).any(is_telling)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checks_own_script_is_a_yardstick_and_the_program_that_it_tries_is_not() {
+        let edited = ["app.sh", "r1.sh", "tests/a.js", "tests/b.js"].map(str::to_owned);
+        for (check, listed, expected) in [
+            ("X=1 sh -e ./r1.sh now", "app.sh", "r1.sh"),
+            ("cd . && node --test 'tests/a.js'", "app.sh", "tests/a.js"),
+            ("node --test tests/a.js", "tests", ""),
+            ("sh app.sh | grep hi", "lib.sh", ""),
+            ("grep -q hi app.sh", "lib.sh", ""),
+        ] {
+            let (check, files) = (Some(check.to_owned()), vec![listed.to_owned()]);
+            let row = Row { check, files, ..Row::default() };
+            assert_eq!(
+                among(&edited, [&row].into_iter(), &Settings::default()).join(" "),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn a_test_that_the_builder_wrote_is_told_from_the_code_that_it_tries() {
+        let changed = ["checkout.sh", "test/a.js", "test/b.js"].map(str::to_owned);
+        for (check, listed, expected) in [
+            ("node --test test/a.js", "checkout.sh", "test/a.js"),
+            ("cd . && npm test", "checkout.sh", "test/a.js test/b.js"),
+            ("node --test test/a.js", "test/a.js", ""),
+            ("test -f test/a.js && sh checkout.sh", "checkout.sh", ""),
+        ] {
+            let (check, files) = (Some(check.to_owned()), vec![listed.to_owned()]);
+            let row = Row { check, files, ..Row::default() };
+            assert_eq!(written_for(&row, &changed).join(" "), expected);
+        }
+    }
+}
