@@ -86,6 +86,43 @@ impl Team {
 
 #[test]
 #[ignore = "needs real programs"]
+fn a_fan_out_pack_finishes_through_deleted_pods_and_a_board_restart() {
+    let team = Team::new();
+    let Team { world, admin, kubelet, .. } = &team;
+    let board = team.serve_as_shipped();
+    let pack = team.new_card(&["Feature"]);
+    let child = |title, more: &[&str]| {
+        team.new_card(&[&[title, "--parent", &pack, "--plan", "Write its file."], more].concat())
+    };
+    let [first, second] = ["First", "Second"].map(|title| child(title, &[]));
+    let join = child("Join", &["--after", &first, "--after", &second]);
+    world.json(&["card", "start", &pack, "--fan-out"]);
+    let untouched = team.turn(&second, 1);
+
+    team.turn(&first, 1);
+    admin.call("DELETE", &admin.pod_of(&first), Value::Null);
+    team.turn(&first, 2);
+    team.wait_for_chat(&first, "The pod is being restarted. It was deleted.");
+
+    drop(board);
+    admin.call("DELETE", &admin.pod_of(&pack), Value::Null);
+    let _board = team.serve_as_shipped();
+    [&first, &second, &join].into_iter().for_each(|card| world.release(card));
+
+    let done = team.wait_for_status(&pack, "ReviewPR");
+    let statuses = done["children"].as_array().unwrap().iter().map(|child| &child["status"]);
+    assert_eq!(statuses.collect::<Vec<_>>(), ["ReviewDev"; 3]);
+    assert_eq!(done["pullRequest"]["head"], world.remote_git("rev-parse conveyor/feature"));
+    let turns = |file| world.remote_git(&format!("show conveyor/feature:{file}")).lines().count();
+    assert_eq!(["first", "second", "join"].map(turns), [2, 1, 1]);
+    assert_eq!(world.shared_text(&second), format!("{untouched}\n"));
+    assert_eq!([&pack, &first, &second, &join].map(|card| kubelet.pods_of(card)), [2, 2, 1, 1]);
+    world.json(&["card", "stop", &pack]);
+    admin.wait_until_empty();
+}
+
+#[test]
+#[ignore = "needs real programs"]
 fn a_card_says_why_its_pod_is_pending_or_was_killed_and_keeps_its_work_through_it_all() {
     let team = Team::new();
     let Team { world, admin, kubelet, .. } = &team;
