@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
-use crate::protocol::subagents::Report;
 use crate::protocol::{Port, Role, Secret, Tokens};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,8 +30,6 @@ pub struct Progress {
     pub published: Option<String>,
     /// Whether that head was pushed since the last message.
     pub just_published: bool,
-    /// A subagent's result, once that is fixed.
-    pub report: Option<Report>,
     /// The child that a pack's session is building.
     pub child: Option<super::pack::Child>,
     pub cost_usd: Option<f64>,

@@ -70,8 +70,7 @@ pub async fn run(
 
     let for_good = saved && matches!(reason, Reason::Timer(_) | Reason::Stopped | Reason::Finished);
     if for_good {
-        let settled = session.progress.get().report.clone();
-        let report = settled.unwrap_or_else(|| Report::new(Ending::Stopped, ""));
+        let report = own::settled(session).unwrap_or_else(|| Report::new(Ending::Stopped, ""));
         let _ = timeout_at(deadline, own::send(session, report)).await;
     }
     let told = tell_board(session, for_good).await;

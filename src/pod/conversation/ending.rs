@@ -19,7 +19,8 @@ const RESTARTS: u32 = 3;
 
 impl Conversation {
     pub(super) async fn conclude_turn(&mut self, error: Option<Failure>) {
-        if error.is_none() {
+        // A subagent's result is its record of this, and waits for no other.
+        if error.is_none() && !self.session.role().is_subagent() {
             self.session
                 .progress
                 .update(|progress| (progress.turn, progress.owes_ending) = (None, true));
@@ -76,7 +77,7 @@ impl Conversation {
         }
         match next {
             Next::Idle | Next::SkipPlanning => self.rest(Status::Idle),
-            Next::Report => self.settle(Report::new(Ending::Done, "")),
+            Next::Report => self.settle(Report::new(Ending::Done, &self.last_words)),
             Next::Dormant => self.hand_over().await?,
             Next::Remind(owed) => {
                 self.reminders += 1;

@@ -10,9 +10,9 @@ impl Conversation {
     pub(super) async fn end_if_settled(&mut self) {
         let session = self.session.clone();
         let Some(reported) = own::brief(&session).map(|brief| brief.reported) else { return };
-        let settled = session.progress.get().report.clone();
         if !reported {
-            let Some(mut report) = settled.filter(|_| self.turn == Turn::None) else { return };
+            let settled = (self.turn == Turn::None).then(|| own::settled(&session));
+            let Some(mut report) = settled.flatten() else { return };
             if report.text.is_empty() {
                 report.text = own::fit(&session, &self.last_words);
             }

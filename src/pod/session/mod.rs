@@ -20,6 +20,7 @@ use super::progress::ProgressFile;
 use super::transcript::Uploads;
 use crate::connection::{self, Connection, Incoming};
 use crate::protocol::calls::Welcome;
+use crate::protocol::subagents::Report;
 use crate::protocol::{Card, Failure, Refusal, Role, Status, UsageLimit};
 use crate::rules::lifecycle::Lifecycle;
 use crate::rules::mask::Secrets;
@@ -52,6 +53,8 @@ pub struct Session {
     /// Until when a turn's leftover processes hold off an idle shutdown.
     pub lingering_until: Cell<Option<Instant>>,
     pub review: OnceCell<ReviewCheckout>,
+    /// A subagent's, once this process has fixed it.
+    pub result: OnceCell<Report>,
     /// The modes at the start of a read-only turn, and the keeper's count of writers then.
     pub file_modes: RefCell<Option<(FileModes, u64)>>,
     /// One commit, merge or push at a time.
@@ -115,6 +118,7 @@ impl Session {
             retimed: Notify::new(),
             finished: Notify::new(),
             review: OnceCell::new(),
+            result: OnceCell::new(),
             sending_frames: Default::default(),
             credentials: Default::default(),
             uploads: Default::default(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::disk;
 use crate::pod::lifeline::Answer;
 use crate::pod::session::Session;
 use crate::pod::{custodian, keeper, prompts};
@@ -17,6 +18,7 @@ use crate::protocol::{Event, Failure, Refusal, Role, limits, vars};
 use crate::rules::backoff::Backoff;
 use crate::rules::{subagents as rules, text};
 
+const RESULT: &str = "result.json";
 /// For an agent that has given its result to end its turn by itself.
 const LAST_TURN: Duration = Duration::from_secs(10);
 
@@ -109,10 +111,11 @@ pub fn conclude(session: &Rc<Session>, role: Role, tool: &Tool) -> Option<Reply>
     if let (Err(refusal), false) = (checked, says_nothing) {
         return Some(Err(refusal));
     }
-    if session.progress.get().report.is_some() {
+    if settled(session).is_some() {
         return Some(Err(Refusal::conflict("you have given your result already; end your turn")));
     }
     settle(session, report);
+    session.progress.update(|progress| progress.concluded = true);
     session.spawn(async |session| {
         tokio::time::sleep(LAST_TURN).await;
         session.interrupted.send_replace(true);
@@ -122,11 +125,20 @@ pub fn conclude(session: &Rc<Session>, role: Role, tool: &Tool) -> Option<Reply>
 
 /// Fixes the result, unless there is one. A restart sends it, and does no more work.
 pub fn settle(session: &Session, report: Report) {
+    if settled(session).is_some() {
+        return;
+    }
     let report = Report { text: fit(session, &report.text), ..report };
-    session.progress.update(|progress| {
-        progress.report.get_or_insert(report);
-        progress.concluded = true;
-    });
+    // In a file of its own, since making one is quicker than replacing one.
+    if let Err(error) = disk::save_json(&session.config.session_dir().join(RESULT), &report) {
+        tracing::error!("{error}");
+    }
+    let _ = session.result.set(report);
+}
+
+pub fn settled(session: &Session) -> Option<Report> {
+    let stored = || disk::load_json(&session.config.session_dir().join(RESULT)).ok().flatten();
+    session.result.get().cloned().or_else(stored)
 }
 
 /// Words that are fit for a result. Of too many, the last stay.
