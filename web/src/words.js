@@ -11,6 +11,7 @@ const NAMES = {
   review: "Reviewer",
   adhoc: "Agent",
   chat: "Agent",
+  advisor: "Agent",
   qa: "QA",
 };
 
@@ -20,6 +21,7 @@ export const MODES = [
   ["discovery", "Plan first", "Waits for you to press Build."],
   ["building", "Build only", "Skips the plan."],
   ["chat", "Chat", "Talks, and hands over files."],
+  ["ask", "Ask", "Answers questions, and changes nothing."],
 ];
 
 /** A status, a role or an author. @param {string | null} word */

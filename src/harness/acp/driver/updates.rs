@@ -82,7 +82,8 @@ impl Driver<'_> {
             self.narrator.words(&turn.said[turn.shown..end]);
             turn.shown = end;
         }
-        if turn.said.len() > WORDS_BYTES {
+        // Between words, so that no token is cut in two and slips past the mask.
+        if turn.said.len() > WORDS_BYTES && turn.said.ends_with(char::is_whitespace) {
             self.remark();
         }
     }
