@@ -133,13 +133,16 @@ fn a_call_for_help_is_answered_by_resuming_and_each_session_has_one_result() {
 
 #[test]
 fn a_message_to_a_subagent_at_work_is_its_next_turn_whether_or_not_it_has_ended() {
-    for (ending, results) in [("", 1), ("conveyor-agent tool subagent_done", 2), ("exit 1", 1)] {
+    for ending in ["", "conveyor-agent tool subagent_done", "exit 1"] {
         let world = World::new();
         let more =
             tool("subagent_resume", json!({ "id": "subagent-1", "message": "echo Second." }));
         let task = start(&format!("echo First.; {}; {ending}", World::pause("working")));
         let heard = delegate(&world, &format!("{task}; {more}; touch $SHARED/working.go"));
-        assert_eq!(heard.len(), results, "{heard:?}");
+        // In one result or in two, by whether the message came before the turn's end.
+        let all = heard.concat();
+        assert_eq!(all.matches("Second.").count(), 1, "{all}");
+        assert!(all.contains("First.") || ending == "exit 1", "{all}");
         assert_has(heard.last().unwrap(), "Second.");
     }
 }
@@ -204,6 +207,27 @@ fn a_subagent_can_neither_delegate_nor_move_or_answer_the_card() {
         ["depth of one", "not have create_pull", "not have report_blocked", "use caller_ping"]
     {
         assert_has(heard, cause);
+    }
+}
+
+#[test]
+fn a_subagent_is_resumed_and_stopped_only_by_name_and_with_words() {
+    let world = World::new();
+    let calls = [
+        tool("subagent_resume", json!({ "id": "subagent-7", "message": "true" })),
+        tool("subagent_stop", json!({ "id": "" })),
+        tool("subagent_resume", json!({ "id": "subagent-1", "message": "" })),
+        r#"printf '{"task": "%0300001d"}' 0 | conveyor-agent tool subagent -"#.to_owned(),
+    ];
+    let first = format!("{}; ({}) 2>$SHARED/refusals; :", start("true"), calls.join("; "));
+    assert_eq!(delegate(&world, &first).len(), 1);
+    for cause in [
+        "\"subagent-7\"; yours are [subagent-1]",
+        "no subagent \"\"",
+        "is empty",
+        "limit is 300000",
+    ] {
+        assert_has(world.shared_text("refusals"), cause);
     }
 }
 

@@ -155,3 +155,13 @@ fn a_parent_in_another_pod_finds_finished_work_and_its_snapshot_goes_once_it_is_
     assert_eq!(world.remote_git(&format!("diff --name-only main {}", World::BRANCH)), "kept");
     wait_until("the snapshot's removal", || !world.remote_git("branch").contains("side"));
 }
+
+#[test]
+fn a_subagent_that_is_killed_after_giving_its_result_does_no_more_work() {
+    let world = World::new();
+    let done = tool("subagent_done", json!({ "summary": "Finished." }));
+    let task = format!("date >log; echo ran >>$SHARED/runs; {done}; kill -9 $PPID");
+    delegate(&world, &start_in("side", &task));
+    assert_one_result(&world);
+    assert_eq!(world.shared_text("runs"), "ran\n");
+}
