@@ -159,6 +159,18 @@ fn an_agent_that_exits_with_its_answer_has_still_ended_its_turn() {
 }
 
 #[test]
+fn an_answer_that_a_limit_cut_off_is_a_failure() {
+    for limit in ["max_tokens", "max_turn_requests"] {
+        let bench =
+            bench(&[("prompt", &format!(r#"say Half; result '{{"stopReason":"{limit}"}}'"#))]);
+
+        let report = bench.world.finish(&["audit", "Look", "--json"]).json(1);
+
+        assert_has(&report["reason"], limit);
+    }
+}
+
+#[test]
 fn a_cancel_is_repeated_until_it_is_heeded_and_nothing_is_allowed_meanwhile() {
     let turn = r#"echo >$SHARED/up; hear; hear; ask read a; result '{"stopReason":"cancelled"}'"#;
     let bench = bench(&[("prompt", turn)]);

@@ -18,7 +18,7 @@ use crate::harness::narrator::Narrator;
 use crate::harness::piped::{LAST_WORDS, Piped};
 use crate::harness::skills::{self, Skill};
 use crate::harness::{Event, Launch, Order, PREFIX, TurnEnd, Wires};
-use crate::protocol::{Failure, Stage};
+use crate::protocol::{Failure, Stage, encode};
 use updates::Turn;
 
 /// An agent ignores a cancel that overtakes its prompt, so it is sent until the turn ends.
@@ -199,7 +199,14 @@ impl Driver<'_> {
             Ok(StopReason::Refusal) => {
                 TurnEnd::Failed(Failure::permanent(Stage::Agent, "the model refused to go on"))
             }
-            Ok(_) => TurnEnd::Done { reply: self.take_words(), background: Vec::new() },
+            Ok(StopReason::EndTurn) => {
+                TurnEnd::Done { reply: self.take_words(), background: Vec::new() }
+            }
+            Ok(limit) => {
+                let reason =
+                    format!("the agent's turn was cut off by its limit {}", encode(&limit));
+                TurnEnd::Failed(Failure::transient(Stage::Agent, reason))
+            }
         };
         if !matches!(end, TurnEnd::Interrupted { .. }) {
             self.on_answered();
