@@ -98,7 +98,10 @@ impl Board {
     /// The address of another process's board that the card's pod is connected to. A push has to
     /// go through that one.
     pub fn other_host(&self, card: &str) -> Result<Option<String>, Refusal> {
-        let lease = self.read(|tx| tx.lease_of(&tx.card(card)?.id))?;
+        let lease = self.read(|tx| {
+            let card = tx.card(card)?;
+            Ok(tx.lease_of(&card.id)?.or(packs::builder_of(tx, &card)?))
+        })?;
         let url = lease.and_then(|lease| lease.terms.board_url);
         Ok(url.filter(|url| Some(url) != self.0.url.get()))
     }
@@ -234,6 +237,7 @@ fn close(tx: &Tx, mut card: Card, status: CardStatus) -> Result<(), Refusal> {
     }
     (card.status, card.question) = (Some(status), None);
     tx.save_card(&card)?;
+    packs::on_status(tx, &card)?;
     tx.post(&card.id, leases::SYSTEM, &format!("A person has marked this card {status}."))?;
     tx.lease_of(&card.id)?.map_or(Ok(()), |lease| leases::stop(tx, &lease))
 }

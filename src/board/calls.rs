@@ -143,6 +143,8 @@ impl Board {
             repo_url: self.0.settings.repo_url.clone(),
             role: Some(session.role),
             stores_files: true,
+            runs_packs: true,
+            needs: packs::needed_branch(tx, &card)?,
             conversation: tx.conversation(session)?,
             card: Some(card),
             ..Welcome::default()

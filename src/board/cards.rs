@@ -26,6 +26,7 @@ pub(super) fn create(tx: &Tx, new: NewCard) -> Result<Card, Refusal> {
         agent_mode: new.mode.or(Some(AgentMode::Auto)),
         base_branch: parent.as_ref().and_then(|parent| match parent.feature_branch {
             Some(false) => parent.base_branch.clone(),
+            _ if rules::pack::is_landed(parent.status) => parent.base_branch.clone(),
             _ => parent.branch.clone(),
         }),
         feature_branch: new.feature_branch,

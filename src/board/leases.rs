@@ -188,7 +188,9 @@ pub(super) fn give_pod(tx: &Tx, session: Session) -> Result<Session, Refusal> {
 pub(super) fn set_status(tx: &Tx, card: &str, status: CardStatus) -> Result<(), Refusal> {
     let card = tx.card(card)?;
     rules::card::check_unfinished(&card)?;
-    tx.save_card(&Card { status: Some(status), ..card })
+    let card = Card { status: Some(status), ..card };
+    tx.save_card(&card)?;
+    packs::on_status(tx, &card)
 }
 
 /// Ends the lease with all its sessions.

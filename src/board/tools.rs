@@ -324,7 +324,6 @@ impl Action<'_> {
         {
             self.card = child;
         }
-        let body = packs::with_skipped(body, &self.card.skipped);
         self.card.base_branch = self.card.base_branch.take().or(base.clone());
         if branch != self.card.branch || base != self.card.base_branch {
             return Err(Refusal::forbidden(
@@ -334,6 +333,7 @@ impl Action<'_> {
         self.tx.save_card(&self.card)?;
         let old = self.card.pull_request.take().filter(|_| keep_text);
         let (title, body) = old.map_or((title, body), |old| (old.title, old.body));
+        let body = rules::pack::with_skipped(&body, &self.card);
         let caller = Some((self.session.id.clone(), self.request_id.to_owned()));
         Care::update(self.tx, &self.card.id, |care| {
             care.wanted = Some(Wanted { title, body, head, caller })

@@ -10,7 +10,7 @@ use super::settings::Settings;
 use super::{Error, args, inside, print};
 use crate::protocol::api::*;
 use crate::protocol::{Card, CardStatus, Place, Tag};
-use crate::rules::text;
+use crate::rules::{pack, text};
 use crate::workspace::Site;
 
 async fn open(settings: &Settings) -> Result<(Client, Site), Error> {
@@ -21,6 +21,7 @@ async fn open(settings: &Settings) -> Result<(Client, Site), Error> {
 
 pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result<u8, Error> {
     let (board, site) = open(&settings).await?;
+    let host = |card: &str| board.clone().for_card(card, &settings);
     let view = match command {
         args::Card::New {
             text,
@@ -91,30 +92,31 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
                 return Ok(0);
             }
         },
-        args::Card::Stop { card } => board.for_card(&card, &settings)?.ask(Stop { card }).await?,
-        args::Card::Interrupt { card } => {
-            board.for_card(&card, &settings)?.ask(Interrupt { card }).await?
-        }
+        args::Card::Stop { card } => host(&card)?.ask(Stop { card }).await?,
+        args::Card::Interrupt { card } => host(&card)?.ask(Interrupt { card }).await?,
         args::Card::Withdraw { card, message } => {
-            board.for_card(&card, &settings)?.ask(Withdraw { card, message }).await?
+            host(&card)?.ask(Withdraw { card, message }).await?
         }
         args::Card::Say { card, text } => {
             let text = if text == "-" { inside::read_stdin()? } else { text };
-            board.for_card(&card, &settings)?.ask(Say { card, text }).await?
+            host(&card)?.ask(Say { card, text }).await?
         }
-        args::Card::Build { card } => board.for_card(&card, &settings)?.ask(Build { card }).await?,
-        args::Card::Complete { card } => {
-            board.for_card(&card, &settings)?.ask(Complete { card }).await?
-        }
-        args::Card::Cancel { card } => {
-            board.for_card(&card, &settings)?.ask(Cancel { card }).await?
-        }
+        args::Card::Build { card } => host(&card)?.ask(Build { card }).await?,
+        args::Card::Complete { card } => host(&card)?.ask(Complete { card }).await?,
+        args::Card::Cancel { card } => host(&card)?.ask(Cancel { card }).await?,
     };
     if json {
         print::json(&view);
         return Ok(0);
     }
     print::line(row(&view.card));
+    // It is a child's pack that builds it.
+    let parent = match view.card.parent_task_id.clone() {
+        Some(card) => board.ask(ShowCard { card }).await.ok(),
+        None => None,
+    };
+    let builds = |it: &CardView| pack::is_pack(&it.card) && !pack::is_landed(it.card.status);
+    let view = parent.filter(builds).unwrap_or(view);
     let waits = matches!(view.card.status, Some(CardStatus::Open | CardStatus::ReviewPr));
     if waits && !view.sessions.iter().any(|session| session.live) {
         let how = if settings.board.is_some() { "card start" } else { "run --card" };

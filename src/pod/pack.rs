@@ -9,8 +9,8 @@ use super::session::Session;
 use super::{prompts, tools};
 use crate::protocol::calls::Seen;
 use crate::protocol::local::Reply;
-use crate::protocol::pack::{FanOut, Landing, NextChild, PackStep};
-use crate::protocol::tools::{CreatePullRequest, Tool, UpdateTask};
+use crate::protocol::pack::{FanOut, Job, Landing, NextChild, PackStep};
+use crate::protocol::tools::{CreatePullRequest, Tool, ToolName, UpdateTask};
 use crate::protocol::{self, Card, CardStatus, Failure, Refusal, Skipped, Stage};
 use crate::rules;
 use crate::rules::turn::Work;
@@ -29,7 +29,7 @@ pub struct Child {
     /// What the agent has yet to hear about it. It goes with the next prompt.
     pub news: Option<String>,
     pub reviewed: bool,
-    /// It needed no code, or was handed back.
+    /// It has landed, needed no code, or was handed back.
     pub closed: bool,
 }
 
@@ -72,6 +72,9 @@ fn on_board(refusal: Refusal) -> Failure {
 
 /// Takes the child that the board names, which after any crash is the one that was in hand.
 pub async fn take_next(session: &Session) -> Result<Next, Failure> {
+    if !session.welcome.borrow().runs_packs {
+        return Ok(Next::NoPack);
+    }
     let (_only, workspace) = (session.git_turn.lock().await, session.keeper.workspace()?);
     let mut cleared = false;
     loop {
@@ -84,11 +87,21 @@ pub async fn take_next(session: &Session) -> Result<Next, Failure> {
                 if let Some(name) = workspace.clear_child(&since, published.as_deref()).await? {
                     session.chat(&format!("What {} left behind is kept as {name}.", child.slug));
                 }
+                let pushed = in_hand(session).and_then(|child| child.published);
+                if child.status == Some(CardStatus::Cancelled)
+                    && let Some(head) = pushed
+                    && workspace.tip().await.as_ref() == Some(&head)
+                {
+                    let slug = child.slug;
+                    session
+                        .chat(&format!("{slug} was cancelled too late: {head:.12} has its work."));
+                }
+                session.progress.update(|progress| progress.child = None);
                 cleared = true;
                 continue;
             }
-            PackStep::Build { child, since } => {
-                return take(session, &workspace, *child, since).await.map(|()| Next::Child);
+            PackStep::Build(job) => {
+                return take(session, &workspace, *job).await.map(|()| Next::Child);
             }
             PackStep::Finish { skipped } => {
                 workspace.take_in_landed().await?.iter().for_each(|note| session.chat(note));
@@ -101,27 +114,33 @@ pub async fn take_next(session: &Session) -> Result<Next, Failure> {
     }
 }
 
-async fn take(
-    session: &Session,
-    workspace: &Workspace,
-    card: Card,
-    since: String,
-) -> Result<(), Failure> {
+async fn take(session: &Session, workspace: &Workspace, job: Job) -> Result<(), Failure> {
+    let Job { child: card, since, messages, needs } = job;
     let branch = card.branch.clone().filter(|_| workspace.children_have_pulls());
-    let brief = Some(prompts::child(&card, branch.is_some()));
+    let mut brief = vec![prompts::child(&card, branch.is_some())];
+    brief.extend(messages.iter().map(|text| prompts::earlier_message(text)));
     if in_hand(session).is_some_and(|known| known.id == card.id && !known.closed) {
         // A new agent process may know nothing of it.
         if !session.progress.get().owes_ending {
-            update(session, |child| child.news = child.news.take().or(brief));
+            update(session, |child| child.news = child.news.take().or(Some(brief.join("\n\n"))));
         }
         return Ok(());
     }
     if branch.is_some() {
         workspace.share_branch().await?;
     }
+    let mut since = workspace.start_of_child(&since).await?;
+    if let Some(needed) = needs {
+        let is_fresh = workspace.tip().await.as_ref() == Some(&since);
+        brief.extend(workspace.take_in(&needed).await?);
+        since = workspace.tip().await.filter(|_| is_fresh).unwrap_or(since);
+    }
+    if let Some(own) = card.branch.as_ref().filter(|_| card.pull_request.is_some()) {
+        brief.extend(workspace.take_in_child(own).await?);
+    }
     let Card { id, slug, title, pull_request, .. } = card;
     let published = pull_request.map(|pull| pull.head).filter(|_| branch.is_some());
-    let (news, reviewed, closed) = (brief, false, false);
+    let (news, reviewed, closed) = (Some(brief.join("\n\n")), false, false);
     let mut child = Child { id, slug, title, branch, since, published, news, reviewed, closed };
     let work = workspace.work_along(&child.route(workspace), child.published.as_deref()).await?;
     child.news.take_if(|_| work == Work::Published);
@@ -129,6 +148,16 @@ async fn take(
         (progress.child, progress.answered, progress.just_published) = (Some(child), false, false);
     });
     Ok(())
+}
+
+/// Nothing is pushed for a child that a person has ended meanwhile.
+pub async fn check_wanted(session: &Session, child: &Child) -> Result<(), Refusal> {
+    let tool = ToolName::GetTask.with_arguments(json!({ "task_id": child.id }))?;
+    let card = protocol::decode(tools::ask_board(session, &tool, None).await?);
+    match rules::card::check_unfinished(&card.map_err(Refusal::internal)?) {
+        Ok(()) if !child.closed => Ok(()),
+        _ => Err(Refusal::conflict(CLOSED)),
+    }
 }
 
 /// Has the board move the child to `ReviewDev`. One with a pull request is merged first.
@@ -145,7 +174,7 @@ pub async fn land(session: &Session, child: &Child) -> Result<Landing, Failure> 
 
 async fn set_status(session: &Session, child: &Child, status: CardStatus, seen: Seen) -> Reply {
     let arguments = json!({ "task_id": child.id, "status": status });
-    let tool = protocol::tools::ToolName::UpdateTask.with_arguments(arguments)?;
+    let tool = ToolName::UpdateTask.with_arguments(arguments)?;
     tools::ask_board(session, &tool, Some(seen)).await
 }
 
@@ -199,10 +228,13 @@ async fn move_child(session: &Rc<Session>, child: &Child, status: CardStatus) ->
     }
 }
 
-pub const CLOSED: &str = "This child is dealt with. End your turn, and you will be given the next.";
+const CLOSED: &str = "This child is dealt with. End your turn, and you will be given the next.";
 
 /// From here on the board starts a pod for each child that is ready.
 pub async fn fan_out(session: &Session) -> Result<(), Failure> {
     session.keeper.workspace()?.share_branch().await?;
+    if !session.welcome.borrow().runs_packs {
+        return Ok(());
+    }
     session.connection.call(&FanOut {}).await.map(drop).map_err(on_board)
 }

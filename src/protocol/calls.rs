@@ -72,6 +72,12 @@ pub struct Welcome {
     /// Whether this board serves the routes in [`super::api::files`].
     #[serde(deserialize_with = "or_default")]
     pub stores_files: bool,
+    /// Whether this board answers the calls in [`super::pack`].
+    #[serde(deserialize_with = "or_default")]
+    pub runs_packs: bool,
+    /// A branch to merge before the build, since it has what the card comes after.
+    #[serde(deserialize_with = "or_default")]
+    pub needs: Option<String>,
     /// The agent's conversation, if the board holds its transcript.
     #[serde(deserialize_with = "or_default")]
     pub conversation: Option<String>,

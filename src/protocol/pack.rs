@@ -18,10 +18,7 @@ pub struct NextChild {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "camelCase")]
 pub enum PackStep {
-    Build {
-        child: Box<Card>,
-        since: String,
-    },
+    Build(Box<Job>),
     /// The last child was merged or taken away. Clear its work from the checkout, and ask again.
     Clear {
         child: Box<Card>,
@@ -33,6 +30,17 @@ pub enum PackStep {
     /// The card has no children to build.
     #[default]
     NoPack,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub child: Card,
+    /// The commit that its work starts from.
+    pub since: String,
+    /// What people have said to it, oldest first.
+    pub messages: Vec<String>,
+    /// The branch that has what it comes after, if the pack's may not.
+    pub needs: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::queue::Cards;
 use crate::protocol::{Card, CardStatus, Skipped};
 
 /// A plan with fewer letters and digits than this says nothing that a builder could follow.
 const THIN: usize = 8;
 const PLACEHOLDERS: &[&str] = &["todo", "tbd", "tba", "wip", "plan"];
+const SKIPPED: &str = "\n\n## Skipped by the pack\n";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum State {
@@ -28,22 +30,14 @@ pub fn is_landed(status: Option<CardStatus>) -> bool {
     matches!(status, Some(CardStatus::ReviewDev | CardStatus::ReviewLive | CardStatus::Complete))
 }
 
-/// Whether `card` can build on `earlier`. What has landed on another pack's branch is not in reach.
-pub fn can_follow(card: &Card, earlier: &Card) -> bool {
-    let elsewhere = earlier.status == Some(CardStatus::ReviewDev)
-        && earlier.parent_task_id.is_some()
-        && earlier.base_branch != card.base_branch;
-    is_landed(earlier.status) && !elsewhere
-}
-
 fn is_thin(plan: &str) -> bool {
     let words = plan.split(|c: char| !c.is_alphanumeric());
     let telling = words.filter(|word| !PLACEHOLDERS.iter().any(|it| it.eq_ignore_ascii_case(word)));
     telling.flat_map(str::chars).nth(THIN - 1).is_none()
 }
 
-/// Where each child stands. `others` are the cards outside the pack that its children come after,
-/// and `known` is what the caller knows of a child that its card does not show.
+/// Where each child stands. `others` are the outside cards that its children come after, with their
+/// parents and children. `known` is what the caller knows of a child that its card does not show.
 pub fn survey(
     children: &[Card],
     others: &[Card],
@@ -55,25 +49,26 @@ pub fn survey(
         _ => known(child).or_else(|| obstacle(child).map(|why| State::Skipped(why.to_owned()))),
     };
     let index: HashMap<_, _> = children.iter().zip(0..).map(|(it, at)| (&it.id, at)).collect();
+    let others = Cards::new(others);
     let mut states: Vec<_> = children.iter().map(own).collect();
     // Each pass settles the children whose predecessors are settled.
     loop {
         let by_order = |child: &Card| {
             let mut state = State::Ready;
             for id in &child.after {
-                let (earlier, theirs) = match index.get(id) {
-                    Some(&at) => (&children[at], Some(states[at].as_ref()?)),
-                    None => (others.iter().find(|other| other.id == *id)?, None),
-                };
-                let why = match theirs {
-                    Some(State::Landed) => continue,
-                    None if can_follow(child, earlier) => continue,
-                    None => "has not landed",
-                    Some(State::Skipped(_)) => "is skipped",
-                    Some(_) => {
-                        state = State::Waiting;
-                        continue;
-                    }
+                let (earlier, why) = match index.get(id) {
+                    Some(&at) => match states[at].as_ref()? {
+                        State::Landed => continue,
+                        State::Skipped(_) => (&children[at], "is skipped"),
+                        _ => {
+                            state = State::Waiting;
+                            continue;
+                        }
+                    },
+                    None => match others.lacking(child, others.get(id)?).first() {
+                        Some(earlier) => (*earlier, "has not landed"),
+                        None => continue,
+                    },
                 };
                 return Some(State::Skipped(format!("comes after {}, which {why}", earlier.slug)));
             }
@@ -90,14 +85,29 @@ pub fn survey(
 }
 
 fn obstacle(child: &Card) -> Option<&'static str> {
-    Some(match child.plan.as_deref().filter(|_| child.has_plan()) {
+    Some(match child.status {
         _ if child.question.is_some() => "waits for a person's answer",
-        _ if child.status != Some(CardStatus::Open) => "is being worked on apart from the pack",
-        _ if !child.children.is_empty() => "has children of its own, and is run by itself",
-        None => "has no plan",
-        Some(plan) if is_thin(plan) => "has too thin a plan",
-        Some(_) => return None,
+        Some(CardStatus::Open) if child.children.is_empty() => return plan_fault(child),
+        Some(CardStatus::Open) => "has children of its own, and is run by itself",
+        _ => "is being worked on apart from the pack",
     })
+}
+
+/// Why no child is built from this plan. The words go on from its name.
+pub fn plan_fault(child: &Card) -> Option<&'static str> {
+    match child.plan.as_deref().filter(|_| child.has_plan()) {
+        None => Some("has no plan"),
+        Some(plan) => is_thin(plan).then_some("has too thin a plan"),
+    }
+}
+
+/// A reviewer of the pack's pull request must know what it lacks. An older list is replaced.
+pub fn with_skipped(body: &str, pack: &Card) -> String {
+    let own = body.rsplit_once(SKIPPED).map_or(body, |(own, _)| own);
+    let has_landed = |id| pack.children.iter().any(|it| it.id == id && is_landed(it.status));
+    let lacking = pack.skipped.iter().filter(|child| !has_landed(child.card.as_str()));
+    let list: String = lacking.map(|child| format!("\n- {child}")).collect();
+    if list.is_empty() { own.to_owned() } else { format!("{own}{SKIPPED}{list}") }
 }
 
 pub fn skipped(children: &[Card], states: &[State]) -> Vec<Skipped> {

@@ -6,7 +6,7 @@ use super::{pack, text};
 use crate::protocol::api::Backlog;
 use crate::protocol::{AgentMode, Card, CardStatus, Standing, Until};
 
-/// All of a project's cards, by id.
+/// Cards by id.
 pub struct Cards<'a>(HashMap<&'a str, &'a Card>);
 
 /// What a card does not itself show.
@@ -14,6 +14,8 @@ pub struct Facts<'a> {
     /// Where its live lease runs.
     pub holder: Option<&'a str>,
     pub has_mail: bool,
+    /// The pack that has ended without it.
+    pub left_by: Option<&'a Card>,
 }
 
 impl<'a> Cards<'a> {
@@ -21,7 +23,7 @@ impl<'a> Cards<'a> {
         Self(cards.iter().map(|card| (card.id.as_str(), card)).collect())
     }
 
-    fn get(&self, id: &str) -> Option<&'a Card> {
+    pub fn get(&self, id: &str) -> Option<&'a Card> {
         self.0.get(id).copied()
     }
 
@@ -33,9 +35,32 @@ impl<'a> Cards<'a> {
         card.children.iter().filter_map(|child| self.get(&child.id))
     }
 
-    /// A pack is one item, and a parent that is no pack is none.
+    fn pack_of(&self, card: &Card) -> Option<&'a Card> {
+        self.parent(card).filter(|parent| pack::is_pack(parent))
+    }
+
+    /// A pack is one item until it ends, and a parent that is no pack is none.
     pub fn is_item(&self, card: &Card) -> bool {
-        !is_folder(card) && !self.parent(card).is_some_and(pack::is_pack)
+        !is_folder(card) && !self.pack_of(card).is_some_and(is_to_come)
+    }
+
+    pub fn left_by(&self, card: &Card) -> Option<&'a Card> {
+        self.pack_of(card).filter(|pack| !is_to_come(pack))
+    }
+
+    /// Of the cards that `earlier` stands for, those that `card` can't build on yet.
+    pub fn lacking(&self, card: &Card, earlier: &'a Card) -> Vec<&'a Card> {
+        let mut cards = match is_folder(earlier) && is_to_come(earlier) {
+            true => self.children(earlier).filter(|child| !is_cancelled(child)).collect(),
+            false => vec![earlier],
+        };
+        let is_on_another_branch = |earlier: &Card| {
+            earlier.status == Some(CardStatus::ReviewDev)
+                && earlier.parent_task_id != card.parent_task_id
+                && self.pack_of(earlier).is_some_and(|pack| !pack::is_landed(pack.status))
+        };
+        cards.retain(|earlier| !pack::is_landed(earlier.status) || is_on_another_branch(earlier));
+        cards
     }
 
     /// The cards that must land before this one, and have not.
@@ -49,16 +74,8 @@ impl<'a> Cards<'a> {
             });
         let mut awaited: Vec<&Card> = Vec::new();
         for earlier in named(card).chain(inherited).chain(of_children) {
-            let stands_for = match is_folder(earlier) && is_to_come(earlier) {
-                true => self.children(earlier).filter(|child| !is_cancelled(child)).collect(),
-                false => vec![earlier],
-            };
-            for earlier in stands_for {
-                let with_its_pack =
-                    self.parent(earlier).is_some_and(|it| pack::is_landed(it.status));
-                let landed = pack::can_follow(card, earlier)
-                    || (pack::is_landed(earlier.status) && with_its_pack);
-                if !landed && awaited.iter().all(|known| known.id != earlier.id) {
+            for earlier in self.lacking(card, earlier) {
+                if awaited.iter().all(|known| known.id != earlier.id) {
                     awaited.push(earlier);
                 }
             }
@@ -86,12 +103,20 @@ pub fn obstacle(card: &Card, awaited: &[&Card], facts: Facts, goal: &Backlog) ->
     let only_plans = goal.until == Some(Until::Plan) || mode == Some(AgentMode::Discovery);
     let pull = card.pull_request.as_ref();
     let state = |earlier: &&Card| format!("{} ({})", earlier.slug, status(earlier));
+    let fault = pack::plan_fault(card).filter(|_| !only_plans && !pack::is_pack(card));
+    let left_by = facts.left_by.filter(|_| pull.is_none());
     Some(match (facts.holder, &card.question) {
         (Some(place), _) => format!("is running {place}"),
         _ if card.factory.is_some() => "is a factory run".to_owned(),
         (_, Some(question)) => format!("waits for an answer: {}", text::one_line(question, 200)),
         _ if !matches!(card.status, Some(CardStatus::Open | CardStatus::ReviewPr)) => {
             format!("was left {}; `run --card` goes on with it", status(card))
+        }
+        _ if let Some(pack) = left_by.filter(|pack| is_cancelled(pack)) => {
+            format!("belongs to {}, which was cancelled", pack.slug)
+        }
+        _ if let Some((pack, fault)) = left_by.zip(fault) => {
+            format!("was left out of {} and {fault}; use `card edit --plan`", pack.slug)
         }
         _ if mode.is_some_and(AgentMode::converses) => {
             "is a conversation, and needs a person".to_owned()

@@ -43,6 +43,28 @@ impl Workspace {
         }
     }
 
+    /// Merges a branch, of the remote if there is one. Returns what the agent must be told.
+    pub async fn take_in(&self, branch: &str) -> Result<Option<String>, Failure> {
+        match self.checkout.remote() {
+            Some(_) => self.pull(Some(branch)).await,
+            None => self.catch_up(&format!("refs/heads/{branch}"), branch).await,
+        }
+    }
+
+    /// Merges what a pod or a person has pushed to a child's branch.
+    pub async fn take_in_child(&self, branch: &str) -> Result<Option<String>, Failure> {
+        match self.fetch_named(branch).await? {
+            Some(tip) if !self.once_held(&tip).await? => self.catch_up(&tip, branch).await,
+            _ => Ok(None),
+        }
+    }
+
+    /// A child may have begun in another checkout, on a commit that was never pushed.
+    pub async fn start_of_child(&self, since: &str) -> Result<String, Failure> {
+        let [start, head] = self.git.resolve([&format!("{since}^{{commit}}"), "HEAD"]).await?;
+        start.or(head).ok_or_else(|| unfit("the checkout has no commit"))
+    }
+
     /// Drops a child's work from the checkout, which then shows what has landed and no more.
     /// Whatever its pull request does not hold is kept first, under the name that is returned.
     pub async fn clear_child(
@@ -50,13 +72,17 @@ impl Workspace {
         since: &str,
         published: Option<&str>,
     ) -> Result<Option<String>, Failure> {
-        let landed = self.fetch_branch().await?.unwrap_or_else(|| since.to_owned());
+        let since = self.start_of_child(since).await?;
+        let landed = match self.fetch_branch().await? {
+            Some(tip) if !self.git.is_ancestor(&tip, &since).await? => tip,
+            _ => since,
+        };
         let (changes, git) = (self.agents_changes().await?, self.git.without_hooks());
         let head = changes.head.commit.as_deref();
         if changes.head.branch.as_ref() != Some(&self.pin.branch) {
             return Err(unfit(format!("HEAD has been moved off {}", self.pin.branch)));
         }
-        let is_held = head == Some(since) || self.have_landed([head, None], published).await?;
+        let is_held = head == Some(&landed) || self.have_landed([head, None], published).await?;
         let mut kept = None;
         if !(is_held && changes.kept.is_empty()) {
             let (tree, message) = (self.tree_of(&changes).await?, "Work set aside [skip ci]");

@@ -1,5 +1,6 @@
 //! Packs, in each of the three ways, with a command as the agent.
 
+mod changes;
 mod claude;
 mod fan_out;
 mod hosted;

@@ -1,17 +1,17 @@
 //! The board's part in a pack: which child is next, and what has become of each.
 
 pub(super) mod fan_out;
+mod in_turn;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::leases::{self, SYSTEM};
 use super::store::{Session, Tx};
-use super::watcher::Care;
-use crate::protocol::calls::{self, Seen};
-use crate::protocol::pack::{NextChild, PackStep};
-use crate::protocol::{Card, CardStatus, Refusal, Role, Skipped};
+use super::watcher::{Care, ForgeAddress, Rules};
+use crate::protocol::{Card, CardStatus, Refusal, Standing, Until};
+use crate::rules::card::check_unfinished;
 use crate::rules::pack::{self, State};
+pub(super) use in_turn::{move_child, next_child};
 
 /// What is kept with a pack, so that any session can go on where the last one stopped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,9 +38,34 @@ pub(super) fn in_hand(tx: &Tx, pack: &str) -> Result<Option<Card>, Refusal> {
     memory(tx, pack)?.in_hand.map(|held| tx.card(&held.child)).transpose()
 }
 
-/// The pack that a card is a child of, if they share a branch.
+/// The pack that a card is a child of, for as long as they share a branch.
 pub(super) fn parent(tx: &Tx, card: &Card) -> Result<Option<Card>, Refusal> {
-    Ok(card.parent_task_id.as_deref().map(|id| tx.card(id)).transpose()?.filter(pack::is_pack))
+    let parent = card.parent_task_id.as_deref().map(|id| tx.card(id)).transpose()?;
+    Ok(parent.filter(|parent| pack::is_pack(parent) && !pack::is_landed(parent.status)))
+}
+
+/// The pack's base, if the child comes after a card outside: that may have landed there after the
+/// pack's branch was made.
+pub(super) fn needed_branch(tx: &Tx, child: &Card) -> Result<Option<String>, Refusal> {
+    let is_in = |pack: &Card, id: &String| pack.children.iter().any(|it| it.id == *id);
+    let pack = parent(tx, child)?.filter(|pack| !child.after.iter().all(|id| is_in(pack, id)));
+    let Some(pack) = pack.filter(|_| child.pull_request.is_none()) else { return Ok(None) };
+    let project: Option<(ForgeAddress, Rules)> = tx.project_doc()?;
+    Ok(pack.base_branch.or(project.map(|(_, rules)| rules.default_branch)))
+}
+
+fn read<'a>(tx: &Tx, ids: impl IntoIterator<Item = &'a String>) -> Result<Vec<Card>, Refusal> {
+    ids.into_iter().map(|id| tx.card(id)).collect()
+}
+
+fn children(tx: &Tx, card: &Card) -> Result<Vec<Card>, Refusal> {
+    read(tx, card.children.iter().map(|child| &child.id))
+}
+
+/// The last lease of a child, if that was to take it as far as the merge, as a fan-out's are.
+fn merging_lease(tx: &Tx, child: &Card) -> Result<Option<Session>, Refusal> {
+    let last = tx.sessions_of_card(&child.id)?.into_iter().rfind(Session::is_main);
+    Ok(last.filter(|lease| lease.terms.until == Some(Until::Merged)))
 }
 
 /// Whether the card is a child of a pack that is running.
@@ -52,7 +77,8 @@ pub(super) fn is_in_active(tx: &Tx, card: &Card) -> Result<bool, Refusal> {
 pub(super) fn builder_of(tx: &Tx, child: &Card) -> Result<Option<Session>, Refusal> {
     let Some(pack) = &child.parent_task_id else { return Ok(None) };
     let is_held = memory(tx, pack)?.in_hand.is_some_and(|held| held.child == child.id);
-    Ok(tx.lease_of(pack)?.filter(|_| is_held))
+    let builds = is_held && !fan_out::is_running(tx, pack)?;
+    Ok(tx.lease_of(pack)?.filter(|_| builds))
 }
 
 /// Where each child stands. A child that is newly skipped gets a note in both chats.
@@ -61,12 +87,23 @@ fn survey(
     pack: &mut Card,
     known: impl Fn(&Card) -> Option<State>,
 ) -> Result<Vec<(Card, State)>, Refusal> {
-    let read = |ids: Vec<&String>| ids.into_iter().map(|id| tx.card(id)).collect();
-    let children: Result<Vec<_>, _> = read(pack.children.iter().map(|child| &child.id).collect());
-    let children = children?;
+    let (children, held) = (children(tx, pack)?, memory(tx, &pack.id)?.in_hand);
     let is_outside = |id: &&String| children.iter().all(|child| child.id != **id);
-    let others = read(children.iter().flat_map(|child| &child.after).filter(is_outside).collect())?;
-    let states = pack::survey(&children, &others, known);
+    let mut others = read(tx, children.iter().flat_map(|child| &child.after).filter(is_outside))?;
+    for other in others.clone() {
+        others.extend(read(tx, &other.parent_task_id)?);
+        others.extend(self::children(tx, &other)?);
+    }
+    // What an earlier run of the pack left in review is still its own to land, in whichever way.
+    let mut seen = children.clone();
+    for child in seen.iter_mut().filter(|child| child.status == Some(CardStatus::ReviewPr)) {
+        let is_ours = held.as_ref().is_some_and(|held| held.child == child.id)
+            || merging_lease(tx, child)?.is_some();
+        if is_ours && tx.lease_of(&child.id)?.is_none() {
+            child.status = Some(CardStatus::Open);
+        }
+    }
+    let states = pack::survey(&seen, &others, known);
     let skipped = pack::skipped(&children, &states);
     for news in skipped.iter().filter(|child| !pack.skipped.contains(child)) {
         tx.post(&pack.id, SYSTEM, &format!("Skipped: {news}."))?;
@@ -79,95 +116,6 @@ fn survey(
     Ok(children.into_iter().zip(states).collect())
 }
 
-pub(super) fn next_child(
-    tx: &Tx,
-    session: &mut Session,
-    NextChild { head, cleared }: NextChild,
-) -> Result<PackStep, Refusal> {
-    let mut pack = tx.card(&session.card)?;
-    if session.role != Role::Pack || !pack::is_pack(&pack) {
-        return Ok(PackStep::NoPack);
-    }
-    let Memory { in_hand: mut held, fan } = memory(tx, &pack.id)?;
-    if let Some(InHand { child, since, .. }) = held.clone() {
-        let child = Box::new(tx.card(&child)?);
-        let is_gone = crate::rules::card::check_unfinished(&child).is_err()
-            || tx.lease_of(&child.id)?.is_some();
-        if is_gone && !cleared {
-            return Ok(PackStep::Clear { child, since });
-        }
-        held.take_if(|_| is_gone);
-    }
-    let known = |child: &Card| match &held {
-        Some(held) if held.child == child.id => Some(State::Underway),
-        _ => fan.as_ref()?.left_out(&session.lease, child),
-    };
-    let children = survey(tx, &mut pack, known)?;
-    let landed = children.iter().filter(|(_, state)| *state == State::Landed).count();
-    let find = |wanted| children.iter().find(|(_, state)| *state == wanted);
-    let Some((child, _)) = find(State::Underway).or(find(State::Ready)) else {
-        Care::keep(tx, &pack.id, |care| care.pack.in_hand = None)?;
-        return Ok(PackStep::Finish { skipped: pack.skipped });
-    };
-    if held.as_ref().is_none_or(|held| held.session != session.id) {
-        let of = children.len() - pack.skipped.len();
-        tx.post(&pack.id, SYSTEM, &format!("Building {} of {of}: {}", landed + 1, child.title))?;
-        tx.post(&child.id, SYSTEM, &format!("Being built by its pack, {}.", pack.slug))?;
-        Care::keep(tx, &child.id, |care| care.memory.start_over())?;
-        tx.update_sessions(&pack.id, |other| other.answered = false)?;
-        session.answered = false;
-    }
-    if child.status == Some(CardStatus::Open) {
-        leases::set_status(tx, &child.id, CardStatus::InProgress)?;
-    }
-    let since = held.map_or(head, |held| held.since);
-    let held =
-        InHand { child: child.id.clone(), since: since.clone(), session: session.id.clone() };
-    Care::keep(tx, &pack.id, |care| care.pack.in_hand = Some(held))?;
-    Ok(PackStep::Build { child: Box::new(tx.card(&child.id)?), since })
-}
-
-/// Moves the child in hand, on what the pack's daemon has seen of its work.
-pub(super) fn move_child(
-    tx: &Tx,
-    (session, request): (&Session, &str),
-    mut child: Card,
-    status: CardStatus,
-    seen: Option<&Seen>,
-) -> Result<Value, Refusal> {
-    let pack = tx.card(&session.card)?;
-    if in_hand(tx, &pack.id)?.is_none_or(|held| held.id != child.id) {
-        return Err(Refusal::forbidden("a pack moves only the child that it is building"));
-    }
-    let news = match (status, seen) {
-        (CardStatus::ReviewDev, Some(Seen::Commit { .. })) => {
-            // The forge is slow, so the watcher merges it and the result follows as a push.
-            let caller = Some((session.id.clone(), request.to_owned()));
-            Care::update(tx, &child.id, |care| care.lander = caller)?;
-            return Ok(calls::pending());
-        }
-        (CardStatus::ReviewDev, Some(Seen::Pushed { head, .. })) => {
-            format!("has landed on {} at {head:.12}", pack.branch.unwrap_or_default())
-        }
-        (CardStatus::Complete, Some(Seen::NoDiff)) => "needed no code".to_owned(),
-        (CardStatus::Open, Some(Seen::NoDiff)) => {
-            child.question = Some(format!(
-                "Its builder found the plan too thin, and said why on {}. What should it be?",
-                pack.slug
-            ));
-            "was handed back".to_owned()
-        }
-        _ => return Err(Refusal::conflict("the pod has not seen that; call this through it")),
-    };
-    crate::rules::card::check_unfinished(&child)?;
-    tx.save_card(&Card { status: Some(status), ..child.clone() })?;
-    for card in [&pack.id, &child.id] {
-        tx.post(card, SYSTEM, &format!("{} {news}.", child.title))?;
-    }
-    Care::keep(tx, &pack.id, |care| care.pack.in_hand = None)?;
-    Ok(json!({}))
-}
-
 /// No one is building the child in hand any more. It stays the first that the next run takes.
 pub(super) fn on_release(tx: &Tx, pack: &str) -> Result<(), Refusal> {
     let Some(child) = in_hand(tx, pack)? else { return Ok(()) };
@@ -175,17 +123,33 @@ pub(super) fn on_release(tx: &Tx, pack: &str) -> Result<(), Refusal> {
     if tx.lease_of(&child.id)?.is_none() { leases::reopen(tx, &child.id) } else { Ok(()) }
 }
 
-/// Children that are on the pack's branch go where it goes.
-pub(super) fn on_live(tx: &Tx, pack: &Card) -> Result<(), Refusal> {
-    let landed = pack.children.iter().filter(|child| child.status == Some(CardStatus::ReviewDev));
-    for child in landed.filter(|_| pack::is_pack(pack)) {
-        tx.save_card(&Card { status: Some(CardStatus::ReviewLive), ..tx.card(&child.id)? })?;
+/// Once a pack has landed, the children on its branch go where it goes. Nothing will merge that
+/// branch again, so those that it left out become cards into its base.
+pub(super) fn on_status(tx: &Tx, pack: &Card) -> Result<(), Refusal> {
+    if !(pack::is_pack(pack) && pack::is_landed(pack.status)) {
+        return Ok(());
+    }
+    for mut child in children(tx, pack)? {
+        let in_review =
+            child.pull_request.as_ref().is_some_and(|it| it.standing != Standing::Closed);
+        if (child.status, pack.status)
+            == (Some(CardStatus::ReviewDev), Some(CardStatus::ReviewLive))
+        {
+            child.status = pack.status;
+            on_status(tx, &child)?;
+        } else if check_unfinished(&child).is_ok() && child.base_branch == pack.branch {
+            child.base_branch.clone_from(&pack.base_branch);
+            let mut news =
+                format!("{} has ended without it, so it is a card of its own.", pack.slug);
+            if in_review {
+                news += " Its pull request goes into that pack's branch, and can be closed.";
+                (child.pull_request, child.status) = (None, Some(CardStatus::Open));
+            }
+            tx.post(&child.id, SYSTEM, &news)?;
+        } else {
+            continue;
+        }
+        tx.save_card(&child)?;
     }
     Ok(())
-}
-
-/// A reviewer of the pack's pull request must know what it lacks.
-pub(super) fn with_skipped(body: String, skipped: &[Skipped]) -> String {
-    let list: String = skipped.iter().map(|child| format!("\n- {child}")).collect();
-    if list.is_empty() { body } else { format!("{body}\n\n## Skipped\n{list}") }
 }

@@ -110,10 +110,9 @@ fn settle(
         is_tracked(&card) && (card.status != Some(status) || standing == Standing::Closed);
     let Some(pull) = card.pull_request.as_mut().filter(|_| is_news) else { return Ok(()) };
     pull.standing = standing;
-    if status == CardStatus::ReviewLive {
-        packs::on_live(tx, &card)?;
-    }
-    tx.save_card(&Card { status: Some(status), question: None, ..card })?;
+    (card.status, card.question) = (Some(status), None);
+    tx.save_card(&card)?;
+    packs::on_status(tx, &card)?;
     tx.post(id, leases::SYSTEM, news)
 }
 

@@ -23,6 +23,10 @@ impl Conversation {
         if self.take_up_pack(role).await? {
             return Ok(());
         }
+        let needed = session.welcome.borrow_mut().needs.take_if(|_| role == Role::Builder);
+        if let Some(branch) = needed {
+            notes.extend(workspace.take_in(&branch).await?);
+        }
         let named = named_agent(&session, &workspace, role)?;
         let mut instructions = prompts::instructions(role);
         match named.instructions {

@@ -48,31 +48,39 @@ impl Conversation {
     /// Comes before the usual end of a turn, and says whether it has taken that one's place.
     pub(super) async fn steer_pack(&mut self) -> Result<bool, Failure> {
         let session = self.session.clone();
-        let progress = session.progress.get().clone();
-        let is_free = self.queue.is_empty() && !*session.interrupted.borrow();
-        if session.role() != Role::Pack || progress.concluded || !is_free {
+        if session.role() != Role::Pack || session.progress.get().concluded {
             return Ok(false);
         }
-        match progress.child {
-            Some(Child { news: Some(_), .. }) => self.say(prompts::PACK_GOES_ON),
-            Some(_) => return Ok(false),
-            None => match pack::take_next(&session).await? {
-                Next::Child => self.begin_child().await,
-                Next::Finish(skipped) => return self.finish_pack(&skipped).await,
-                Next::NoPack => return Ok(false),
-            },
+        // Even if a message is next, so that its turn can't end a pack that has children to build.
+        let next = self.move_on().await?;
+        if !self.queue.is_empty() || *session.interrupted.borrow() {
+            return Ok(false);
         }
-        Ok(true)
+        match (next, pack::in_hand(&session)) {
+            (Next::Finish(skipped), _) => self.finish_pack(&skipped).await,
+            (_, Some(Child { news: Some(_), .. })) => {
+                self.say(prompts::PACK_GOES_ON);
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
     }
 
-    async fn begin_child(&mut self) {
-        // A command learns its child from its environment.
-        if !self.session.config.harness.has_tools() {
-            self.stop_agent().await;
+    /// Keeps the child in hand if it is still to be built, and else takes what follows it.
+    async fn move_on(&mut self) -> Result<Next, Failure> {
+        let session = self.session.clone();
+        let child_id = || pack::in_hand(&session).map(|child| child.id);
+        let (before, next) = (child_id(), pack::take_next(&session).await?);
+        if child_id() != before {
+            // A command learns its child from its environment.
+            if !session.config.harness.has_tools() {
+                self.stop_agent().await;
+            }
+            self.reminders = 0;
+            session.setbacks.take();
+            self.save();
         }
-        self.reminders = 0;
-        self.say(prompts::PACK_GOES_ON);
-        self.save();
+        Ok(next)
     }
 
     /// With work on the branch, the usual end follows: the pull request.
@@ -115,8 +123,7 @@ impl Conversation {
             let reason = format!("The pull request of {} was not merged: {reason}.", child.slug);
             return self.block(&reason, "Will you merge it, mend it, or cancel that child?").await;
         }
-        session.progress.update(|progress| progress.child = None);
-        self.reminders = 0;
+        pack::update(&session, |child| child.closed = true);
         Box::pin(self.follow_up(None)).await
     }
 

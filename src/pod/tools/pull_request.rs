@@ -66,10 +66,10 @@ async fn publish_and_record(
     let (pin, child) = (&workspace.pin, pack::in_hand(session));
     let (route, base, published) = match &child {
         None => (workspace.route(), &pin.base, session.progress.get().published.clone()),
-        Some(child) if child.closed => {
-            return Err(Declined::Refused(Refusal::conflict(pack::CLOSED)));
+        Some(child) => {
+            pack::check_wanted(session, child).await.map_err(Declined::Refused)?;
+            (child.route(&workspace), &pin.branch, child.published.clone())
         }
-        Some(child) => (child.route(&workspace), &pin.branch, child.published.clone()),
     };
     let request = complete(request, &route.branch, base).map_err(Declined::Refused)?;
     let gating = Cell::new(false);
