@@ -61,7 +61,8 @@ pub fn result() {
 
 /// Counts the runs of `git` and `sh`, through which the daemon starts all but its agents.
 pub fn waiting() {
-    const SPAN: Duration = Duration::from_secs(20);
+    // Long enough to hold the snapshot that follows any turn by up to 30 s.
+    const SPAN: Duration = Duration::from_secs(60);
     let world = World::new();
     for program in ["git", "sh"] {
         let (real, shim) = (which::which(program).unwrap(), world.root.join("bin").join(program));

@@ -116,6 +116,9 @@ pub struct TreeReport {
     #[serde(flatten)]
     pub tree: Tree,
     pub head: Known<String>,
+    /// Where HEAD is, if that is not on the tree's branch: another's name, or "no branch".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strayed_to: Option<String>,
     /// Since the base, oldest first: a short id and a subject each.
     pub commits: Known<Vec<String>>,
     /// The files that those commits change.
@@ -129,7 +132,15 @@ impl TreeReport {
     pub fn unknown(tree: Tree) -> Self {
         use Known::Unknown;
         let (head, commits, changed) = (Unknown, Unknown, Unknown);
-        Self { tree, head, commits, changed, uncommitted: Unknown, conflicts: Unknown }
+        Self {
+            tree,
+            head,
+            strayed_to: None,
+            commits,
+            changed,
+            uncommitted: Unknown,
+            conflicts: Unknown,
+        }
     }
 }
 

@@ -28,6 +28,12 @@ pub fn check_rights(parent: Role, assignment: &Assignment) -> Result<(), Refusal
     Ok(())
 }
 
+/// Git can't have both `a` and `a/b`.
+pub fn branches_clash(a: &str, b: &str) -> bool {
+    let is_under = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
+    a == b || is_under(a, b) || is_under(b, a)
+}
+
 /// `live` are at work now, and `ever` counts every start and resume in this pod.
 pub fn check_room(live: usize, ever: usize) -> Result<(), Refusal> {
     if ever >= limits::SUBAGENT_RUNS {
@@ -91,13 +97,15 @@ pub fn describe_tree(report: &TreeReport) -> String {
         Known::Is(head) => head,
         Known::Unknown => "unknown",
     };
+    let strayed = report.strayed_to.as_ref();
+    let strayed = strayed.map(|place| format!(" (but HEAD, with the work below, is on {place})"));
     let conflict = match &report.conflicts {
         Known::Unknown => "unknown".to_owned(),
         Known::Is(files) if files.is_empty() => "no".to_owned(),
         files => format!("yes, in {}", list(files, ", ")),
     };
     [
-        format!("branch: {}", report.tree.branch),
+        format!("branch: {}{}", report.tree.branch, strayed.unwrap_or_default()),
         format!("path: {}", report.tree.path.display()),
         format!("base: {}", report.tree.base),
         format!("head: {head}"),

@@ -64,13 +64,21 @@ pub enum Owed {
 }
 
 pub fn after_turn(standing: &Standing) -> Next {
+    match with_no_result_to_come(standing) {
+        // A result is news, and no second try.
+        failed @ Next::Fail(_) if standing.error.is_some() => failed,
+        _ if standing.awaits_results => Next::Idle,
+        next => next,
+    }
+}
+
+fn with_no_result_to_come(standing: &Standing) -> Next {
     let &Standing { role, has_tools, auto, attended, concluded, work, answered, .. } = standing;
     let may_remind = has_tools && standing.reminders < REMINDERS;
     let remind_or = |owed, otherwise| if may_remind { Next::Remind(owed) } else { otherwise };
     let fail = |stage, reason| Next::Fail(Failure::transient(stage, reason));
 
     match (role, &standing.error) {
-        _ if standing.awaits_results => Next::Idle,
         _ if concluded && role.is_subagent() => Next::Report,
         (Role::Planner, _) if concluded && !auto => Next::Idle,
         _ if concluded => Next::Dormant,

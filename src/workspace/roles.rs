@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::Workspace;
+use crate::protocol::{AgentKind, Failure};
 use crate::rules::roles::{self, RoleFile};
 use crate::rules::text;
 use crate::{disk, process};
@@ -15,10 +16,11 @@ const FILE_BYTES: u64 = 100_000;
 
 impl Workspace {
     /// Only the file that counts is read, so a broken role stops no other.
-    pub fn role(&self, name: &str) -> Result<RoleFile, String> {
+    pub async fn role(&self, name: &str) -> Result<RoleFile, String> {
         let files = self.role_files();
         if let Some(found) = files.get(&name.trim().to_lowercase()) {
-            return self.read_role(name.trim(), found);
+            let role = self.read_role(name.trim(), found)?;
+            return self.check_agent(name.trim(), &found[0], &role).await.map(|()| role);
         }
         let fix = match files.keys().collect::<Vec<_>>() {
             known if known.is_empty() => {
@@ -27,6 +29,40 @@ impl Workspace {
             known => format!("use one of: {}", text::some_of(&known)),
         };
         Err(format!("there is no role {name:?}; {fix}"))
+    }
+
+    /// An agent's kind opens its login store, and a parent can write the project's roles.
+    async fn check_agent(&self, name: &str, file: &Path, role: &RoleFile) -> Result<(), String> {
+        let opens_store = role.profile.agent.is_some_and(|kind| kind != AgentKind::Command);
+        if !(opens_store && file.starts_with(self.root().join(IN_PROJECT))) {
+            return Ok(());
+        }
+        let path = file.strip_prefix(self.root()).unwrap_or(file).display();
+        let commit = self.trusted_commit().await.map_err(|failure| failure.reason)?;
+        let blob =
+            self.checkout.sealed.git.call(&["cat-file", "blob", &format!("{commit}:{path}")]);
+        let trusted = blob.bytes().await.ok().and_then(|bytes| roles::parse(name, &bytes).ok());
+        let choice = |role: &RoleFile| (role.profile.agent, role.profile.command.clone());
+        if trusted.as_ref().map(choice) == Some(choice(role)) {
+            return Ok(());
+        }
+        Err(format!(
+            "{path} chooses an `agent` or a `command` that the default branch's copy does not; \
+             a person must merge that first, or put the role in their own folder"
+        ))
+    }
+
+    /// The default branch as the remote has it, or else where the person was when the run began.
+    async fn trusted_commit(&self) -> Result<String, Failure> {
+        if let Some(remote) = self.checkout.remote() {
+            let mut heads = remote.heads(remote.name, &["*"]).await?;
+            let default = heads.default.and_then(|name| heads.commits.remove_entry(&name));
+            if let Some((name, commit)) = default {
+                return Ok(remote.fetch(remote.name, &name, &commit).await.map(|_| commit)?);
+            }
+        }
+        let home = self.checkout.record()?.and_then(|record| record.home.commit);
+        home.ok_or_else(|| super::unfit("there is no default branch to check the role against"))
     }
 
     /// Each role's name, with its description or with what is wrong with it.

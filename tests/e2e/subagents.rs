@@ -102,6 +102,15 @@ fn run_outlasts_a_subagent_even_with_its_pull_request_open() {
 }
 
 #[test]
+fn a_result_does_not_undo_its_parents_failure() {
+    let world = World::new();
+    let report =
+        world.build(&agent(&format!("{}; date >half; exit 5", start("true")), ":")).json(1);
+    assert_has(&report["reason"], "exit status: 5");
+    assert_has(world.chat("do-the-thing"), "subagent-1 is done");
+}
+
+#[test]
 fn a_result_does_not_take_back_its_parents_question() {
     let world = World::new();
     let block = tool("report_blocked", json!({ "reason": "Unsure.", "question": "Which?" }));
@@ -170,6 +179,7 @@ fn a_stopped_subagent_is_gone_when_the_call_returns_and_sends_no_message() {
     assert_eq!(result["ending"], "stopped");
     assert_eq!(result["worktree"]["uncommitted"], json!(["loose"]));
     assert_has(world.shared_text("again"), "already ended");
+    assert!(!world.shared_text("again").contains("loose"));
 }
 
 #[test]

@@ -145,8 +145,9 @@ fn a_conflict_is_foreseen_and_what_git_cannot_show_is_unknown() {
 #[test]
 fn two_calls_for_one_branch_give_it_to_the_first() {
     let world = World::new();
-    let call = start_in("side", "true");
-    assert_eq!(delegate(&world, &format!("{call}; ! {call} 2>$SHARED/refusal")).len(), 1);
+    let [first, second] = ["side/one", "side"].map(|branch| start_in(branch, "true"));
+    let calls = format!("{first}; ! {second} 2>$SHARED/refusal && ! {first}");
+    assert_eq!(delegate(&world, &calls).len(), 1);
     assert_has(world.shared_text("refusal"), "the branch side is in use");
 }
 
@@ -233,6 +234,29 @@ fn clean_removes_only_what_nothing_would_miss_and_never_a_branch() {
     assert_eq!(world.git("for-each-ref refs/heads"), branches);
     assert_eq!(world.git("worktree list").lines().count(), 7);
     assert_eq!(world.finish(&["worktree", "clean", "theirs"]).code, Some(2));
+}
+
+#[test]
+fn clean_finds_work_where_git_status_does_not() {
+    let world = World::new();
+    let inner = format!(
+        "git init -q lib; (cd lib; {}); git add lib; git commit -qm Lib",
+        commit("one", "1")
+    );
+    let calls = [
+        start_in("amended", &format!("{}; git commit -q --amend -m Better", commit("one", "1"))),
+        start_in("inner", &inner),
+        start_in("left", &format!("git switch -qd; {}; git switch -q left", commit("two", "2"))),
+        start_in("strayed", &format!("git switch -qc other; {}", commit("three", "3"))),
+    ];
+    let heard = delegate(&world, &calls.join("; "));
+    assert_has(&heard[3], "branch: strayed (but HEAD, with the work below, is on other)");
+
+    let kept = world.json(&["worktree", "clean", "--ignored"])["kept"].take();
+
+    assert_eq!(kept.as_array().unwrap().len(), 2, "{kept}");
+    assert_eq!(kept[0]["reason"], "lib is a repository of its own");
+    assert_has(&kept[1]["reason"], "no branch holds");
 }
 
 #[test]

@@ -98,7 +98,8 @@ pub(super) fn start(
         let wanted = branch(&assignment);
         // One that has just begun has no branch yet for git to show.
         let has_it = |(session, it): &&(Session, Subagent)| {
-            session.live && wanted.is_some() && branch(&it.brief.assignment) == wanted
+            let both = branch(&it.brief.assignment).zip(wanted.as_ref());
+            session.live && both.is_some_and(|(theirs, ours)| rules::branches_clash(&theirs, ours))
         };
         if let Some(((_, other), branch)) = all.iter().find(has_it).zip(wanted.as_ref()) {
             let other = &other.brief.id;
@@ -217,8 +218,9 @@ pub(super) fn stop(
             tx.push(&session.card, Some(&session.id), &Push::Stop {})?;
             calls::pending()
         }
-        (report, _) => {
-            json!({ "id": subagent.brief.id, "next": "It had already ended.", "result": report })
+        _ => {
+            let next = "It had already ended. A result that it gave comes, or came, as a message.";
+            json!({ "id": subagent.brief.id, "next": next })
         }
     };
     session.subagent = Some(Box::new(subagent));

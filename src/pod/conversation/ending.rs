@@ -68,7 +68,11 @@ impl Conversation {
         }
         self.take_inputs().await;
         self.must_open |= self.has_new_duty();
-        if self.must_open || awaits_results || !self.queue.is_empty() {
+        let goes_on = match next {
+            Next::Fail(_) if error.is_some() => self.queue.has_request(&session),
+            _ => awaits_results || !self.queue.is_empty(),
+        };
+        if self.must_open || goes_on {
             if let Some(failure) = error {
                 session
                     .chat(&format!("A turn failed, and the next one goes on from it: {failure}"));

@@ -161,7 +161,7 @@ impl Conversation {
         };
         self.add_pack_news(&mut outgoing.prompt);
         let prompt = &outgoing.prompt;
-        if prompt.push.as_ref().is_some_and(|push| !parent::is_result(&self.session, push)) {
+        if prompt.push.is_some() && !parent::is_result(&self.session, prompt) {
             self.reminders = 0;
             self.session.setbacks.replace(Setbacks::default());
             self.session.progress.update(|progress| {
@@ -201,7 +201,7 @@ impl Conversation {
     }
 
     fn on_message(&mut self, prompt: Prompt, pull: Vec<String>) {
-        self.halted = false;
+        self.halted &= parent::is_result(&self.session, &prompt);
         self.queue.push(prompt, pull);
     }
 

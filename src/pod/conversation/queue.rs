@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use crate::pod::progress::Prompt;
 use crate::pod::prompts;
 use crate::pod::session::Session;
+use crate::pod::subagents::parent;
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -37,6 +38,11 @@ pub(super) struct Outgoing {
 impl Queue {
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
+    }
+
+    /// Whether it holds more than subagents' results.
+    pub fn has_request(&self, session: &Session) -> bool {
+        self.waiting.iter().any(|waiting| !parent::is_result(session, &waiting.prompt))
     }
 
     pub fn push(&mut self, prompt: Prompt, pull: Vec<String>) {

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use crate::pod::progress::Prompt;
 use crate::pod::prompts;
 use crate::pod::session::Session;
 use crate::protocol::calls::{ExpectedResults, Seen};
@@ -16,7 +17,10 @@ use crate::rules::{subagents as rules, text};
 /// Whatever can be wrong with the call is found here, before any process or folder exists.
 pub async fn assign(session: &Session, role: Role, call: &StartSubagent) -> Result<Seen, Refusal> {
     let workspace = session.keeper.workspace()?;
-    let file = call.role.as_deref().map(|name| workspace.role(name)).transpose();
+    let file = match &call.role {
+        Some(name) => workspace.role(name).await.map(Some),
+        None => Ok(None),
+    };
     let (read_only, profile) =
         file.map_err(Refusal::invalid)?.map(|it| (it.read_only, it.profile)).unwrap_or_default();
     check_command(session, &profile)?;
@@ -60,8 +64,9 @@ pub fn note_result(session: &Session, push: &str) {
 }
 
 /// A result is news, and not a request for more work.
-pub fn is_result(session: &Session, push: &str) -> bool {
-    session.welcome.borrow().expected.contains(&Expected::Sent(push.to_owned()))
+pub fn is_result(session: &Session, prompt: &Prompt) -> bool {
+    let sent = prompt.push.clone().map(Expected::Sent);
+    sent.is_some_and(|sent| session.welcome.borrow().expected.contains(&sent))
 }
 
 /// Brings back the worktrees that went with an earlier pod, and says what a new agent must know.

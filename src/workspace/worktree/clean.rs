@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::inspect::uncommitted;
 use super::shelf::{Manifest, Shelf, Slot, Stock};
@@ -115,9 +115,14 @@ impl Workspace {
         if !loose.is_empty() {
             return Ok(Some(format!("it has uncommitted files: {}", text::some_of(&loose))));
         }
-        let stray = ["rev-list", "--max-count=1", "HEAD", "--not", "--branches", "--tags"];
-        if !self.git.run(&[&stray[..], &["--remotes", "--"]].concat()).await?.is_empty() {
-            return Ok(Some("it has commits that no branch holds".to_owned()));
+        if let Some(commit) = self.stray_commit().await? {
+            return Ok(Some(format!("it has commits that no branch holds, such as {commit}")));
+        }
+        for folder in inner_repositories(self.root()).map_err(disk::at(self.root()))? {
+            let name = folder.strip_prefix(self.root()).unwrap_or(&folder).to_string_lossy();
+            if stock.is_some() || !self.git.test(&["check-ignore", "--quiet", "--", &name]).await? {
+                return Ok(Some(format!("{name} is a repository of its own")));
+            }
         }
         if self.checkout.git_dir.join("modules").exists() {
             return Ok(Some("it has submodules, whose commits may be nowhere else".to_owned()));
@@ -136,6 +141,19 @@ impl Workspace {
         }))
     }
 
+    /// A commit that only this worktree knows of. What its branch once held stays in that reflog.
+    async fn stray_commit(&self) -> Result<Option<String>, Failure> {
+        let log = async |name| self.git.run(&["rev-list", "--walk-reflogs", name, "--"]).await;
+        let branch = self.branch_ref();
+        let (visited, kept) = (log("HEAD").await?, log(&branch).await.unwrap_or_default());
+        let kept = kept.lines().map(|commit| format!("^{commit}\n"));
+        let lines: String =
+            visited.lines().map(|commit| format!("{commit}\n")).chain(kept).collect();
+        let own = ["rev-list", "--max-count=1", "--stdin", "HEAD", "--glob=refs/worktree"];
+        let args = [&own[..], &["--not", "--branches", "--tags", "--remotes", "--"]].concat();
+        Ok(Some(self.git.call(&args).input(lines).text().await?).filter(|id| !id.is_empty()))
+    }
+
     /// The files that are there, and whose edits `git status` would not show.
     async fn unwatched_files(&self) -> Result<Vec<String>, Failure> {
         let files = self.git.run(&["ls-files", "-v", "-z"]).await?;
@@ -151,10 +169,26 @@ impl Workspace {
     }
 
     async fn ignored_with_times(&self) -> Result<Vec<(String, (i64, i64))>, Failure> {
-        let with_time = |file: std::path::PathBuf| {
+        let with_time = |file: PathBuf| {
             let entry = fs::symlink_metadata(self.root().join(&file)).ok()?;
             Some((file.display().to_string(), (entry.ctime(), entry.ctime_nsec())))
         };
         Ok(self.ignored_among(&[]).await?.into_iter().filter_map(with_time).collect())
     }
+}
+
+/// The folders under `root` that have a `.git`. Git shows little or nothing of what those hold.
+fn inner_repositories(root: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let (mut found, mut folders) = (Vec::new(), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(&folder)? {
+            let entry = entry?;
+            if entry.file_name() == ".git" {
+                found.extend((folder != root).then(|| folder.clone()));
+            } else if entry.file_type()?.is_dir() {
+                folders.push(entry.path());
+            }
+        }
+    }
+    Ok(found)
 }

@@ -32,6 +32,8 @@ impl Workspace {
             Ok(changes) => changes.head.commit.clone(),
             Err(_) => self.head().await,
         };
+        let on = changes.as_ref().ok().map(|it| it.head.branch.as_deref().unwrap_or("no branch"));
+        report.strayed_to = on.filter(|on| *on != self.pin.branch).map(str::to_owned);
         report.uncommitted = known(changes.as_ref().map(uncommitted));
         let Some(head) = head else { return report };
         let conflicts = async { self.conflicts(against, &head, &changes?).await };

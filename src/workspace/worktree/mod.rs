@@ -13,7 +13,7 @@ use super::{Checkout, Workspace, unfit};
 use crate::disk;
 use crate::protocol::subagents::Tree;
 use crate::protocol::{Failure, Stage};
-use crate::rules::text;
+use crate::rules::{subagents, text};
 pub use clean::Stored;
 pub(super) use shelf::Shelf;
 use shelf::{Manifest, Slot, Tenancy};
@@ -48,9 +48,7 @@ impl Workspace {
         if slot.folder.exists() {
             return Ok(Some(format!("its worktree is at {}", slot.folder.display())));
         }
-        // Git can't have both `a` and `a/b`.
-        let under = |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('/'));
-        let clashes = |name: &&str| *name == branch || under(name, branch) || under(branch, name);
+        let clashes = |name: &&str| subagents::branches_clash(name, branch);
         let tracking = self.checkout.remote().map(|remote| remote.tracking(""));
         let mut list = vec!["for-each-ref", "--format=%(refname)", "refs/heads/"];
         list.extend(tracking.as_deref());

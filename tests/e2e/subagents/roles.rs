@@ -94,3 +94,16 @@ fn bad_input_is_refused_before_any_process_or_folder_exists() {
 
     assert_eq!(world.sh_in(&world.root, "find state repo -name 'side*' -o -name manifests"), "");
 }
+
+#[test]
+fn only_the_default_branch_chooses_the_agent_of_a_projects_role() {
+    let world = World::new();
+    world.write(".conveyor/roles/other.md", "---\nagent: acp\ncommand: 'false'\n---\n");
+    world.commit_and_push("Add a role");
+    let call = as_role("other", "Look.");
+    let first = format!(
+        "{call}; sed -i s/false/true/ .conveyor/roles/other.md; ! {call} 2>$SHARED/refusal"
+    );
+    assert_eq!(delegate(&world, &first).len(), 1);
+    assert_has(world.shared_text("refusal"), "the default branch's copy does not");
+}
