@@ -13,6 +13,9 @@ use crate::rules::text;
 impl Conversation {
     pub(super) async fn on_event(&mut self, event: Event) {
         self.last_sign = Instant::now();
+        if let Event::Remark(text) = &event {
+            self.last_remark.clone_from(text);
+        }
         match event {
             Event::TurnStarted { prompted } => self.on_turn_started(prompted),
             Event::TurnEnded(end) => self.on_turn_ended(end).await,
@@ -96,6 +99,7 @@ impl Conversation {
 
     async fn on_turn_ended(&mut self, end: TurnEnd) {
         let session = self.session.clone();
+        let last_remark = std::mem::take(&mut self.last_remark);
         check_file_modes(&session);
         session.ports_may_change.notify_one();
         match end {
@@ -106,6 +110,9 @@ impl Conversation {
             _ if matches!(self.turn, Turn::Sent(_)) => {}
             TurnEnd::Done { reply, background } => {
                 self.crashes.reset();
+                // An agent may give its answer, and then end on one last call.
+                let owes_answer = session.role().is_subagent() || session.role() == Role::Advisor;
+                let reply = if owes_answer && reply.is_empty() { last_remark } else { reply };
                 match session.role() {
                     role if role.is_subagent() => self.last_words += &format!("\n\n{reply}"),
                     Role::Advisor if !reply.is_empty() => {

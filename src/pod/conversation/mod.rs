@@ -70,6 +70,8 @@ struct Conversation {
     briefing: String,
     /// What a subagent has said at the end of its turns.
     last_words: String,
+    /// What the agent last said on its way to a tool call in this turn.
+    last_remark: String,
     reminders: u32,
     crashes: Backoff,
     /// The status to report once this snapshot is done, unless a message comes first.
@@ -89,6 +91,7 @@ pub async fn run(session: Rc<Session>, inputs: UnboundedReceiver<Input>) {
         stop_at: None,
         briefing: String::new(),
         last_words: String::new(),
+        last_remark: String::new(),
         reminders: 0,
         crashes: Backoff::new(Duration::from_millis(250), Duration::from_secs(5)),
         resting: None,

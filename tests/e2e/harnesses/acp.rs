@@ -159,8 +159,8 @@ fn an_agent_that_exits_with_its_answer_has_still_ended_its_turn() {
 }
 
 #[test]
-fn an_answer_that_a_limit_cut_off_is_a_failure() {
-    for limit in ["max_tokens", "max_turn_requests"] {
+fn an_answer_that_the_agent_cut_short_is_a_failure() {
+    for limit in ["max_tokens", "max_turn_requests", "cancelled"] {
         let bench =
             bench(&[("prompt", &format!(r#"say Half; result '{{"stopReason":"{limit}"}}'"#))]);
 
@@ -168,6 +168,19 @@ fn an_answer_that_a_limit_cut_off_is_a_failure() {
 
         assert_has(&report["reason"], limit);
     }
+}
+
+#[test]
+fn an_agent_that_goes_mute_is_restarted_and_its_answer_may_come_before_a_last_call() {
+    let turn = "[ -e $SHARED/once ] || { touch $SHARED/once; exec sleep 600 >&-; }
+        say Found.; ask think todo; done_";
+    let bench = bench(&[("prompt", turn)]);
+
+    let report =
+        bench.world.json(&["audit", "Look", "--agent-command", "exec sh $SHARED/agent.sh"]);
+
+    assert_eq!(report["notes"], "Found.");
+    assert_eq!(bench.world.processes(), []);
 }
 
 #[test]

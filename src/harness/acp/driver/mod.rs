@@ -4,10 +4,11 @@ mod updates;
 
 use std::time::Duration;
 
-use agent_client_protocol::Error;
+use agent_client_protocol::v1::ConnectionTo;
 use agent_client_protocol::v1::schema::{
     CancelNotification, ContentBlock, PromptRequest, SessionId, StopReason,
 };
+use agent_client_protocol::{Agent, Error};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Acp;
@@ -17,7 +18,7 @@ use super::opening::{self, Opener, Session};
 use crate::harness::narrator::Narrator;
 use crate::harness::piped::{LAST_WORDS, Piped};
 use crate::harness::skills::{self, Skill};
-use crate::harness::{Event, Launch, Order, PREFIX, TurnEnd, Wires};
+use crate::harness::{Event, GRACE, Launch, Order, PREFIX, TurnEnd, Wires};
 use crate::protocol::{Failure, Stage, encode};
 use updates::Turn;
 
@@ -106,6 +107,21 @@ async fn come_up(
     None
 }
 
+/// Completes once the agent has ended or can no longer be heard, and all that it sent is queued.
+async fn gone(acp: &Acp, program: &mut Piped, agent: &ConnectionTo<Agent>) -> Event {
+    let mute = async {
+        agent.incoming_closed().await;
+        sleep(GRACE).await;
+    };
+    tokio::select! {
+        status = program.exited() => {
+            let _ = timeout(LAST_WORDS, agent.incoming_closed()).await;
+            program.ending(&acp.name(), status, true)
+        }
+        () = mute => Event::Crashed(program.explain(&format!("{} closed its output", acp.name()))),
+    }
+}
+
 impl Driver<'_> {
     async fn follow(&mut self, acp: &Acp, program: &mut Piped, early: Vec<Order>) {
         // An agent that loads a session plays all of it back, and none of that is news.
@@ -115,12 +131,7 @@ impl Driver<'_> {
         early.into_iter().for_each(|order| self.obey(order));
         loop {
             let cancel_at = self.cancel_at;
-            let exited = async {
-                let status = program.exited().await;
-                // What it sent before it ended comes first.
-                let _ = timeout(LAST_WORDS, self.link.agent.incoming_closed()).await;
-                status
-            };
+            let gone = gone(acp, program, &self.link.agent);
             tokio::select! {
                 biased;
                 order = self.wires.orders.recv() => match order {
@@ -134,9 +145,7 @@ impl Driver<'_> {
                     }
                     Heard::TurnEnded(answer) => self.end_turn(answer),
                 },
-                status = exited => {
-                    return self.wires.emit(program.ending(&acp.name(), status, true));
-                }
+                end = gone => return self.wires.emit(end),
                 () = sleep_until(cancel_at.unwrap_or_else(Instant::now)), if cancel_at.is_some() => {
                     self.cancel();
                 }
@@ -193,7 +202,6 @@ impl Driver<'_> {
         let cancelled = self.cancel_at.take().is_some();
         let forgotten = self.turn.as_ref().is_some_and(|turn| turn.unanswered.is_some());
         let end = match answer {
-            Ok(StopReason::Cancelled) => TurnEnd::Interrupted { forgotten },
             _ if cancelled => TurnEnd::Interrupted { forgotten },
             Err(error) => TurnEnd::Failed(opening::failure(&error, &[])),
             Ok(StopReason::Refusal) => {
@@ -202,9 +210,8 @@ impl Driver<'_> {
             Ok(StopReason::EndTurn) => {
                 TurnEnd::Done { reply: self.take_words(), background: Vec::new() }
             }
-            Ok(limit) => {
-                let reason =
-                    format!("the agent's turn was cut off by its limit {}", encode(&limit));
+            Ok(other) => {
+                let reason = format!("the agent's turn was cut short: {}", encode(&other));
                 TurnEnd::Failed(Failure::transient(Stage::Agent, reason))
             }
         };
