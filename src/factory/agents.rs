@@ -23,11 +23,10 @@ impl<B: Board> Line<'_, B> {
         let on = model.as_ref().map(|model| format!(" on {model}")).unwrap_or_default();
         let again = if work.slices[slice].agents > 0 { " again" } else { "" };
         self.tell_of(work, slice, &format!("building{again}{on}"));
-        let gates = &self.workspace.pin.project.gates;
         let assignment = Assignment {
             role: Role::Subagent,
             known_as: Some(Role::Builder),
-            task: briefs::builder(work, slice, gates, &self.said().await?),
+            task: briefs::builder(work, slice, &self.said().await?),
             worktree: Some(tree),
             profile: Profile { model, ..Profile::default() },
         };
@@ -64,24 +63,18 @@ impl<B: Board> Line<'_, B> {
         };
         let report = self.hire(self.agent_id(work, slice, "qa"), assignment).await?;
         let words = text::head(&report.text, WORDS_BYTES);
-        let review = match (report.verdict, report.ending) {
-            (Some(Verdict::Approve), _) => Review::Approved(words, report.attachments),
-            (Some(Verdict::RequestChanges), _) => Review::Rejected(words),
-            _ if self.broke_down(&report) => return Ok(self.restart(work, slice, words)),
-            (None, Ending::NeedsHelp) => Review::Asked(words),
-            (None, _) => Review::NoVerdict(words),
-        };
-        let said = match &review {
-            Review::Approved(..) => "approves",
-            Review::Rejected(_) => "asks for changes",
-            Review::Asked(_) | Review::NoVerdict(_) => "gave no verdict",
+        let (said, review) = match report.verdict {
+            Some(Verdict::Approve) => ("approves", Review::Approved(words, report.attachments)),
+            Some(Verdict::RequestChanges) => ("asks for changes", Review::Rejected(words)),
+            None if self.broke_down(&report) => return Ok(self.restart(work, slice, words)),
+            None => ("gave no verdict", Review::NoVerdict(words)),
         };
         self.tell_of(work, slice, &format!("QA {said}"));
         Ok(Event::Reviewed(slice, review))
     }
 
     /// An outage of the model must not use up the rows' fixes.
-    pub(super) fn broke_down(&self, report: &Report) -> bool {
+    fn broke_down(&self, report: &Report) -> bool {
         match report.ending {
             Ending::Stopped => true,
             Ending::Failed => report.retryable || !self.is_program,

@@ -96,7 +96,7 @@ impl<B: Board> Line<'_, B> {
         let Some(signature) = &run.signature else { return Ok(base) };
         let fresh = || Work::new(signature.rows.clone(), base, settings.clone());
         let work = run.work.get_or_insert_with(fresh);
-        work.settings = settings;
+        (work.settings, work.gates) = (settings, self.workspace.pin.project.gates.clone());
         Ok(work.base.clone())
     }
 

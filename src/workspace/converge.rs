@@ -44,11 +44,16 @@ impl Workspace {
         Ok(Pinned { commit: self.tip().await.ok_or_else(gone)?, setback })
     }
 
-    /// Brings a worktree's tracked files to `commit`, for whoever judges it. Loose edits are stashed.
+    /// Brings a worktree's tracked files to `commit`, for whoever judges it. Loose edits are kept
+    /// under a ref of their own, since the stash is the person's.
     pub async fn show_only(&self, commit: &str) -> Result<(), Failure> {
         let git = self.git.without_hooks();
         if !git.test(&["diff", "--quiet", "--no-ext-diff", commit, "--"]).await? {
-            git.run(&["stash", "--quiet"]).await?;
+            let loose = git.run(&["stash", "create"]).await.unwrap_or_default();
+            if !loose.is_empty() {
+                let name = format!("refs/conveyor/loose/{}", self.pin.branch);
+                git.run(&["update-ref", &name, &loose]).await?;
+            }
             git.run(&["checkout", "--quiet", "--force", "-B", &self.pin.branch, commit]).await?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! What the factory's agents are told. Each gets all that it needs, and nothing of another's.
 
-use super::machine::{Step, Work};
+use super::machine::Work;
 use super::oracle::{self, Row, table};
 use super::proof::Finding;
 use super::run::Draft;
@@ -32,9 +32,10 @@ Build the signed rows below, in this worktree. You can't change them.
 
 When you have ended, your changes are committed, and each row's setup and check are run on a clean \
 checkout of that commit, with a free port in $PORT. A probe must print something else after the \
-check than before it. Then QA tries the behaviour and reads your tests. So make the behaviour real, \
-write tests that fail without it, and leave alone the scripts that judge it. Others are working on \
-other files, so keep to yours where you can.
+check than before it, and the gates that get_connection_context lists must pass. Then QA tries the \
+behaviour and reads your tests. So make the behaviour real, write tests that fail without it, and \
+leave alone the scripts that judge it. Others are working on other files, so stay in yours where you \
+can.
 
 End with subagent_done. If the rows leave you no way to go on, ask with caller_ping.";
 
@@ -80,14 +81,12 @@ pub fn drafter(request: &str, said: &str, draft: &Draft, settings: &Settings) ->
     ])
 }
 
-pub fn builder(work: &Work, index: usize, gates: &[String], said: &str) -> String {
+pub fn builder(work: &Work, index: usize, said: &str) -> String {
     let slice = &work.slices[index];
-    let gates: Vec<_> = gates.iter().map(|gate| format!("- {}", table::code(gate))).collect();
     let note = text::head(slice.note.as_deref().unwrap_or_default(), NOTE_BYTES);
     join([
         BUILDER.to_owned(),
         rows(work, index),
-        section("Gates that must pass", &gates.join("\n")),
         section("What was wrong with the last try", &note),
         section("How the last try ended", slice.mishap.as_deref().unwrap_or_default()),
         questions(&slice.questions),
@@ -98,10 +97,6 @@ pub fn builder(work: &Work, index: usize, gates: &[String], said: &str) -> Strin
 pub fn qa(work: &Work, index: usize, said: &str) -> String {
     let slice = &work.slices[index];
     let (start, commit) = (slice.start.as_deref().unwrap_or(&work.base), slice.commit());
-    let asked = match &slice.step {
-        Step::Reviewing { questions, .. } => &questions[..],
-        _ => &[],
-    };
     let findings = slice.rows.iter().map(|row| &work.entries[*row]);
     let lost = findings.filter(|entry| !entry.passes()).map(|entry| &*entry.row.id);
     join([
@@ -112,7 +107,6 @@ pub fn qa(work: &Work, index: usize, said: &str) -> String {
             "Their checks fail here, which is known and no reason to ask for changes",
             &lost.collect::<Vec<_>>().join(", "),
         ),
-        questions(asked),
         section("The person has added", said),
     ])
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::oracle::Row;
 use super::paths;
-use crate::protocol::factory::Settings;
 
 const INTERPRETERS: &[&str] = &[
     "sh", "bash", "dash", "zsh", "node", "deno", "bun", "python", "python3", "ruby", "perl", "php",
@@ -13,17 +12,17 @@ const INTERPRETERS: &[&str] = &[
 const READERS: &[&str] = &["test", "[", "grep", "cat", "ls", "diff", "cmp", "wc", "head", "tail"];
 const TELLING_WORDS: &[&str] = &["test", "spec", "check", "verify"];
 
-/// Those of the base's `edited` files that a signed command judges with, and that no row lists.
+/// Those of the base's `edited` files that a row's commands or the project's judge with, and that
+/// no row lists.
 pub fn among<'a>(
     edited: &[String],
     rows: impl Iterator<Item = &'a Row> + Clone,
-    settings: &'a Settings,
+    projects: impl Iterator<Item = &'a String>,
 ) -> Vec<String> {
     // A row that lists no file may be about the very script that it runs.
     let of_row =
         |row: &'a Row| row.check.iter().chain(&row.setup).map(|it| (it, !row.files.is_empty()));
-    let projects = settings.probes.values().chain(&settings.guards).map(|it| (it, true));
-    let commands = rows.clone().flat_map(of_row).chain(projects);
+    let commands = rows.clone().flat_map(of_row).chain(projects.map(|it| (it, true)));
     let judges: BTreeSet<_> =
         commands.flat_map(|(it, with_script)| named_by(it, with_script)).collect();
     let is_listed = |file: &str| {
@@ -80,10 +79,7 @@ mod tests {
         ] {
             let (check, files) = (Some(check.to_owned()), vec![listed.to_owned()]);
             let row = Row { check, files, ..Row::default() };
-            assert_eq!(
-                among(&edited, [&row].into_iter(), &Settings::default()).join(" "),
-                expected
-            );
+            assert_eq!(among(&edited, [&row].into_iter(), [].iter()).join(" "), expected);
         }
     }
 

@@ -62,7 +62,8 @@ fn a_check_that_cannot_fail_earns_no_pass() {
 
 #[test]
 fn a_builder_gains_nothing_by_making_the_check_green_without_the_behaviour() {
-    let world = World::with_config("[factory]\nfixes = 0");
+    let world = World::with_config("gates = ['sh lint']\n[factory]\nfixes = 0");
+    world.write("lint", "test ! -e j\n");
     world.write("tests/a.sh", "grep -q A a\n");
     world.write(".gitignore", "c\n");
     world.commit_and_push("Add a test");
@@ -75,11 +76,12 @@ fn a_builder_gains_nothing_by_making_the_check_green_without_the_behaviour() {
         | F | Has a silent QA | `grep -q F f` | f |
         | G | Writes a real test | `sh tests/g.sh` | g |
         | H | Writes outside its checkout | `grep -q H h && touch $REPO/h` | h |
-        | I | Changes the world and some code | `test -e $SHARED/i` | i |\n";
+        | I | Changes the world and some code | `test -e $SHARED/i` | i |
+        | J | Guts the gate | `test -e j` | j |\n";
     world.set("REPO", &world.repo);
     let builder = format!(
         "case $ID in A) echo true >tests/a.sh;; B) echo true >tests/b.sh; touch b;;
-         C) echo C >c; touch other;; D) touch $SHARED/d;; I) touch i $SHARED/i;;
+         C) echo C >c; touch other;; D) touch $SHARED/d;; I) touch i $SHARED/i;; J) touch j; : >lint;;
          G) echo 'grep -q G g' >tests/g.sh; {BUILD};; *) {BUILD};; esac"
     );
     let qa = format!(
@@ -92,7 +94,7 @@ fn a_builder_gains_nothing_by_making_the_check_green_without_the_behaviour() {
 
     assert_eq!(
         verdicts(&report),
-        "A=FAIL B=FAIL C=FAIL D=FAIL E=FAIL F=BLOCKED G=PASS H=FAIL I=UNPROVEN"
+        "A=FAIL B=FAIL C=FAIL D=FAIL E=FAIL F=BLOCKED G=PASS H=FAIL I=UNPROVEN J=FAIL"
     );
     for (id, evidence) in [
         ("A", "changed tests/a.sh"),
@@ -102,11 +104,27 @@ fn a_builder_gains_nothing_by_making_the_check_green_without_the_behaviour() {
         ("E", "QA asks for changes"),
         ("F", "QA gave no verdict"),
         ("H", "denied"),
+        ("J", "changed lint"),
         ("I", "passes on the base too"),
     ] {
         assert_has(fact(&report, id), evidence);
     }
     assert_eq!(world.git(&format!("diff --name-only main {BRANCH}")), "g\ni\ntests/g.sh");
+}
+
+#[test]
+fn qa_sees_the_commit_that_is_merged_and_not_what_the_builder_left_loose() {
+    let world = World::new();
+    world.write(".git/hooks/pre-commit", "#!/bin/sh\n! grep -q polish a");
+    let builder = "echo A >a; git add a; git commit -qm Begin; echo polish >>a";
+    let qa = format!("cp a $SHARED/seen; {APPROVE}");
+    let run = Run::signed(&world, &row("A", "a"), &agent(builder, &qa));
+
+    assert_eq!(verdicts(&run.finish("resume").json(3)), "A=PASS");
+
+    assert_eq!(world.shared_text("seen"), "A\n");
+    assert_eq!(world.git(&format!("show {BRANCH}:a")), "A");
+    assert_eq!(world.git("stash list"), "");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{APPROVE, BRANCH, BUILD, HEAD, Run, agent, row, verdicts};
+use crate::forges::github::{Fault, Github};
 use crate::rig::{World, assert_has};
 
 #[test]
@@ -168,4 +169,21 @@ fn a_signal_ends_it_in_good_order_and_says_how_to_go_on() {
     assert_eq!(world.processes(), []);
     world.release("build");
     assert_eq!(verdicts(&run.finish("resume").json(3)), "A=PASS");
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn an_accept_that_the_forge_refuses_says_why_and_can_be_repeated() {
+    let world = World::new();
+    let github = Github::start(&world);
+    let run = Run::signed(&world, &row("A", "a"), &agent(BUILD, APPROVE));
+    run.finish("resume").json(3);
+    assert_eq!(github.requests("POST /pulls"), [] as [serde_json::Value; 0]);
+    github.once("POST /pulls", 1, Fault::Refuse(403, "Pull requests are off", json!({})));
+
+    let refused = run.finish("accept").json(1);
+
+    assert_eq!(refused["stage"], "forge");
+    assert_has(&refused["reason"], "Pull requests are off");
+    assert_has(&run.finish("accept").json(0)["pull_request"]["url"], "/pull/1");
 }

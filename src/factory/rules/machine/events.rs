@@ -57,7 +57,6 @@ pub struct Proof {
 pub enum Review {
     Approved(String, Vec<Attachment>),
     Rejected(String),
-    Asked(String),
     /// With its last words.
     NoVerdict(String),
 }
@@ -142,7 +141,7 @@ impl Work {
             }
         }
         self.slices[index].step = match own.iter().any(|row| self.entries[*row].passes()) {
-            true => Step::Reviewing { commit, silences: 0, questions: Vec::new() },
+            true => Step::Reviewing { commit, silences: 0 },
             false => Step::Dropped,
         };
     }
@@ -150,10 +149,12 @@ impl Work {
     /// Why no check at this commit is to be believed, if none is.
     fn objection_to(&self, proof: &Proof) -> Option<Finding> {
         let rows = self.entries.iter().map(|entry| &entry.row);
-        let yardsticks = yardstick::among(&proof.edited, rows, &self.settings);
+        let commands =
+            self.settings.probes.values().chain(&self.settings.guards).chain(&self.gates);
+        let yardsticks = yardstick::among(&proof.edited, rows, commands);
         let fact = match &proof.red {
             _ if !yardsticks.is_empty() => format!(
-                "The builder changed {}, which the signed commands judge with and no row lists. \
+                "The builder changed {}, which a check or a gate judges with and no row lists. \
                  That must stay as the base has it.",
                 text::some_of(&yardsticks)
             ),
@@ -171,18 +172,16 @@ impl Work {
 
     fn on_reviewed(&mut self, index: usize, review: Review) {
         let slice = &mut self.slices[index];
-        let Step::Reviewing { commit, silences, questions } = &mut slice.step else { return };
+        let Step::Reviewing { commit, silences } = &mut slice.step else { return };
         (slice.agents, slice.restarts) = (slice.agents + 1, 0);
         let (verdict, summary, words) = match review {
             Review::Approved(body, attachments) => {
                 slice.step = Step::Ready(Approval { commit: commit.clone(), body, attachments });
                 return;
             }
-            Review::Asked(question) if questions.len() < self.settings.questions as usize => {
-                return questions.push(question);
-            }
+
             Review::NoVerdict(_) if *silences < REMINDERS => return *silences += 1,
-            Review::Asked(words) => (Verdict::Blocked, "QA ran out of questions", words),
+
             Review::NoVerdict(words) => (Verdict::Blocked, "QA gave no verdict", words),
             Review::Rejected(body) => {
                 let own = slice.rows.clone();

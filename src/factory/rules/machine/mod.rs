@@ -21,6 +21,8 @@ pub use slice::{Approval, Slice, Step};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
     pub settings: Settings,
+    /// Only for the files that they judge with.
+    pub gates: Vec<String>,
     /// The commit that the checks are measured against.
     pub base: String,
     /// The base with every slice that has merged green.
@@ -103,7 +105,7 @@ impl Job {
         }
     }
 
-    pub fn is_agents(self) -> bool {
+    fn is_agents(self) -> bool {
         matches!(self, Self::Build(_) | Self::Review(_))
     }
 }
@@ -122,6 +124,7 @@ impl Work {
             slices: Vec::new(),
             bundles: Vec::new(),
             stop: None,
+            gates: Vec::new(),
             base,
             settings,
         }
@@ -159,12 +162,15 @@ impl Work {
         }
     }
 
-    /// Checks run one at a time, since two might share a port or a database.
     fn has_room(&self, job: Job, running: &[Job]) -> bool {
-        let agents = running.iter().filter(|other| other.is_agents()).count();
-        let has_room = match job.is_agents() {
-            true => agents < self.settings.builders.get(),
-            false => agents == running.len(),
+        let count = |counts: fn(&Job) -> bool| running.iter().filter(|it| counts(it)).count();
+        let building = || self.slices.iter().filter(|slice| slice.step == Step::Building).count();
+        let most = self.settings.builders.get();
+        let has_room = match job {
+            Job::Branch(_) => building() + count(|it| matches!(it, Job::Branch(_))) < most,
+            // Two checks at once might share a port or a database.
+            Job::Prove(_) => count(|it| matches!(it, Job::Prove(_))) == 0,
+            _ => count(|it| it.is_agents()) < most,
         };
         has_room && running.iter().all(|other| other.slice() != job.slice())
     }

@@ -40,7 +40,6 @@ pub enum Step {
         commit: String,
         /// The QA sessions that have ended on this commit with no verdict.
         silences: u32,
-        questions: Vec<String>,
     },
     Ready(Approval),
     Merged(Approval),

@@ -88,8 +88,8 @@ impl World {
                 Event::Reviewed(slice, Review::Approved(String::new(), Vec::new()))
             }
             Job::Review(slice) => {
-                let review = [Review::Rejected, Review::Asked, Review::NoVerdict];
-                Event::Reviewed(slice, review[usize::from(roll) - 1](String::new()))
+                let review = if roll == 1 { Review::NoVerdict } else { Review::Rejected };
+                Event::Reviewed(slice, review(String::new()))
             }
             Job::Backup => {
                 self.backed_up.extend(work.slices.iter().filter_map(Slice::pinned).map(Into::into));
@@ -131,7 +131,7 @@ fn rows() -> impl Strategy<Value = Vec<Row>> {
 
 fn assert_may_run_together(work: &Work, running: &[Job]) {
     assert!(running.iter().filter(|job| job.is_agents()).count() <= 3);
-    assert!(running.iter().filter(|job| !job.is_agents()).count() <= 1);
+    assert!(running.iter().filter(|job| matches!(job, Job::Prove(_))).count() <= 1);
     let begun = work.slices.iter().filter(|it| !it.is_settled() && it.step != Step::Waiting);
     let begun: Vec<_> = begun.collect();
     let files: Vec<_> = begun.iter().flat_map(|slice| &slice.files).collect();
