@@ -2,7 +2,7 @@
 
 use super::Board;
 use super::rules::oracle;
-use super::rules::report::Report;
+use super::rules::report::{Overall, Report};
 use super::rules::run::{Run, Standing};
 use crate::protocol::Refusal;
 use crate::protocol::api::Present;
@@ -14,6 +14,7 @@ pub fn next_step(run: &Run, standing: &Standing) -> Option<String> {
     let command = |verb: &str| format!("`conveyor-agent factory {verb} {}`", run.id);
     let (resume, oracle) = (command("resume"), run.oracle.display());
     let stop = run.work.as_ref().and_then(|work| work.stop.as_ref());
+    let verdict = || Report::of(run.work.as_ref()?).verdict;
     Some(match standing {
         Standing::Due if run.is_driven() => return None,
         Standing::Accepted => return None,
@@ -31,6 +32,18 @@ pub fn next_step(run: &Run, standing: &Standing) -> Option<String> {
             "To try again: {resume}. Add --rebuild to have that slice built anew on top of the rest."
         ),
         Standing::Failed(_) => format!("To try again: {resume}"),
+        Standing::PendingReview if run.work.as_ref().is_some_and(|work| work.head == work.base) => {
+            format!(
+                "No work was proven. Read the report, edit the oracle, and: {}",
+                command("sign")
+            )
+        }
+        Standing::PendingReview if verdict() == Some(Overall::Failed) => {
+            format!(
+                "Rows have failed. Edit the oracle and sign again, or take it as it is: {}",
+                command("accept")
+            )
+        }
         Standing::PendingReview => format!("Read the report, then accept: {}", command("accept")),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 
@@ -24,6 +24,8 @@ use crate::rules::backoff::Backoff;
 use crate::rules::outcome::Outcome;
 
 const RESTARTS: u32 = 3;
+/// A pod that lasted this long was not in a crash loop.
+const STEADY: Duration = Duration::from_secs(600);
 const CLAUDES_STRONGER_MODEL: &str = "opus";
 
 pub fn choice_of_agent(env: &Env) -> BTreeMap<String, String> {
@@ -169,6 +171,7 @@ async fn keep_pod(berth: &Berth<'_>, slot: &mut Option<Pod>, line: &Line<'_, Cli
                 return Failure::transient(Stage::Pod, format!("cannot start the pod: {error}"));
             }
         };
+        let began = Instant::now();
         let why = tokio::select! {
             status = pod.child.wait() => match status.code() {
                 Some(code) if code == Exit::Done as i32 => return Failure::transient(Stage::Pod, "its pod was stopped"),
@@ -176,6 +179,9 @@ async fn keep_pod(berth: &Berth<'_>, slot: &mut Option<Pod>, line: &Line<'_, Cli
             },
             () = line.signals.frozen.notified() => "a session has gone silent".to_owned(),
         };
+        if began.elapsed() > STEADY {
+            backoff.reset();
+        }
         if backoff.tries() == RESTARTS {
             return Failure::transient(Stage::Pod, why);
         }

@@ -179,7 +179,8 @@ fn an_accept_that_the_forge_refuses_says_why_and_can_be_repeated() {
     let run = Run::signed(&world, &row("A", "a"), &agent(BUILD, APPROVE));
     run.finish("resume").json(3);
     assert_eq!(github.requests("POST /pulls"), [] as [serde_json::Value; 0]);
-    github.once("POST /pulls", 1, Fault::Refuse(403, "Pull requests are off", json!({})));
+    // The first only tries the token.
+    github.once("POST /pulls", 2, Fault::Refuse(403, "Pull requests are off", json!({})));
 
     let refused = run.finish("accept").json(1);
 
