@@ -30,53 +30,71 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Take one card to a pull request in this checkout
+    #[command(after_help = examples(&[r#"run "add a --verbose flag""#, "run --file bug.md --until plan", "run --issue https://github.com/OWNER/REPO/issues/7 --until merged", "run --card add-a-verbose-flag", "run --queue --until merged", r#"run "format the code" --mode building --agent-command "cargo fmt""#]))]
     Run(Box<Run>),
     /// Talk with a read-only agent about the repository
+    #[command(after_help = examples(&[r#"ask "where are tokens refreshed?""#]))]
     Ask(super::run::ask::Question),
     /// Have a read-only agent look into something, and print its report
+    #[command(after_help = examples(&[r#"audit "which routes lack a permission check?""#]))]
     Audit(super::run::ask::Question),
     /// Take a loose report to proven work, signed at the start and accepted at the end
     #[command(subcommand)]
+    #[command(after_help = examples(&["factory start --file report.md", "factory sign RUN", "factory resume RUN", "factory accept RUN"]))]
     Factory(super::factory::Command),
     /// Make, read and steer cards
     #[command(subcommand)]
+    #[command(after_help = examples(&[r#"card new "Search""#, r#"card new "Index" --parent search --plan "Add src/index.rs.""#, "card start search --fan-out", r#"card say search "Leave the tests as they are.""#, "card show search --json"]))]
     Card(Card),
     /// Show a session's terminal in yours, and type into it
+    #[command(after_help = examples(&["attach", "attach add-a-verbose-flag", "attach add-a-verbose-flag --cast > run.cast"]))]
     Attach(super::attach::Args),
     /// Describe an area of the project for the agents that work on it
     #[command(subcommand)]
+    #[command(after_help = examples(&[r#"tag set billing --overview "Amounts are in cents." --file src/billing.rs"#, "tag list"]))]
     Tag(Tag),
     /// List or clear away the worktrees that subagents have worked in
     #[command(subcommand)]
+    #[command(after_help = examples(&["worktree list", "worktree clean --dry-run"]))]
     Worktree(super::worktree::Command),
     /// Check git, the agent, its login, the forge and the sandbox
+    #[command(after_help = examples(&["doctor", r#"doctor --agent acp --agent-command "opencode acp""#]))]
     Doctor(Agent),
     /// Run a card in a sample repository, with a script as the agent
+    #[command(after_help = examples(&["demo"]))]
     Demo,
     /// Serve the board to pods and people
+    #[command(after_help = examples(&["serve", "serve --listen 0.0.0.0:7411 --max-pods 8"]))]
     Serve(Serve),
     /// Call a tool from a shell: a session's inside one, and otherwise your own
+    #[command(after_help = examples(&["tool list_tasks", r#"tool get_task '{"task_id": "search"}'"#]))]
     Tool {
         name: String,
         /// A JSON object, or - to read it from standard input
         arguments: Option<String>,
     },
     /// Serve those tools over MCP on standard input and output
+    #[command(after_help = examples(&["mcp"]))]
     Mcp,
     /// Teach your own agent to work the board
     #[command(subcommand)]
+    #[command(after_help = examples(&["skills install", "skills install --dir .claude/skills"]))]
     Skills(super::skills::Command),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = examples(&[
+        "completions bash > ~/.local/share/bash-completion/completions/conveyor-agent",
+        "completions zsh > ~/.zfunc/_conveyor-agent",
+        "completions fish > ~/.config/fish/completions/conveyor-agent.fish",
+    ]))]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn examples(commands: &[&str]) -> String {
+    commands.iter().fold("Examples:".to_owned(), |help, line| help + "\n  conveyor-agent " + line)
 }
 
 #[derive(Clone, Default, clap::Args)]
-#[command(group(ArgGroup::new("task").required(true).args(["text", "file", "card", "issue", "queue"])), after_help = "\
-Examples:
-  conveyor-agent run \"add a --verbose flag\"
-  conveyor-agent run --file bug.md --until plan
-  conveyor-agent run --issue https://github.com/OWNER/REPO/issues/7 --until merged
-  conveyor-agent run --card add-a-verbose-flag
-  conveyor-agent run --queue --until merged
-  conveyor-agent run \"format the code\" --mode building --agent-command \"cargo fmt\"")]
+#[command(group(ArgGroup::new("task").required(true).args(["text", "file", "card", "issue", "queue"])))]
 pub struct Run {
     /// What to do. The first line is the card's title
     pub text: Option<String>,

@@ -49,7 +49,7 @@ pub fn main() -> ExitCode {
         _ => match Args::try_parse() {
             Ok(Args { command: Some(command), json }) => dispatch(command, json, &env),
             Ok(Args { command: None, .. }) => {
-                print::note(Args::command().render_help());
+                print::note(parser().render_help());
                 REFUSED
             }
             Err(usage) => {
@@ -69,6 +69,10 @@ pub fn main() -> ExitCode {
     ExitCode::from(code)
 }
 
+pub fn parser() -> clap::Command {
+    Args::command()
+}
+
 fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
     let settings = || Settings::read(env);
     let ask = |question, alone| {
@@ -76,6 +80,13 @@ fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
     };
     match command {
         Command::Tool { name, arguments } => inside::tool(env, &name, arguments.as_deref()),
+        Command::Completions { shell } => {
+            // The generator panics on a failed write, so it gets no pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut parser(), env!("CARGO_PKG_NAME"), &mut script);
+            print::bytes(&script);
+            0
+        }
         Command::Mcp => finish(in_runtime(env, mcp::serve(env))),
         Command::Skills(command) => finish(in_runtime(env, skills::run(command, env, json))),
         Command::Run(args) => {

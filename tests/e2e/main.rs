@@ -21,6 +21,7 @@ mod pod;
 mod processes;
 mod publishing;
 mod queue;
+mod release;
 mod repositories;
 mod review;
 mod rig;

@@ -9,7 +9,8 @@ use crate::board::leases::{self, SYSTEM};
 use crate::board::store::{Session, Tx};
 use crate::board::watcher::Care;
 use crate::board::{children, mail, views};
-use crate::protocol::{Card, Refusal, Role, Status};
+use crate::protocol::api::SessionView;
+use crate::protocol::{Card, CardStatus, Refusal, Role, Standing, Status};
 use crate::rules::attention;
 use crate::rules::pack::{self, State};
 
@@ -121,14 +122,26 @@ impl Fan {
         child: &Card,
         may_start: bool,
     ) -> Result<Option<String>, Refusal> {
-        let starts = self.starts.get(&child.id).copied().unwrap_or(0);
-        if may_start && child.question.is_none() && starts < STARTS {
-            self.starts.insert(child.id.clone(), starts + 1);
-            let verb = if starts == 0 { "Starting a pod" } else { "Starting another pod" };
-            tx.post(&pack.id, SYSTEM, &format!("{verb} for {}.", child.title))?;
-            return leases::enqueue_child(tx, child).map(|_| None);
-        }
         let sessions = views::sessions(tx, tx.sessions_of_card(&child.id)?)?;
+        let starts = self.starts.get(&child.id).copied().unwrap_or(0);
+        let has_failed = |last: &SessionView| matches!(last.status, Status::Failed(_));
+        let in_review = child.status == Some(CardStatus::ReviewPr)
+            && !attention::workers(&sessions).next_back().is_some_and(has_failed);
+        match child.pull_request.as_ref().filter(|_| in_review).map(|pull| &pull.standing) {
+            _ if !may_start || child.question.is_some() => {}
+            // Its pod went to rest before CI was done, which is no fault of the child's.
+            Some(Standing::Waiting { .. }) => {
+                self.starts.insert(child.id.clone(), starts);
+                return leases::enqueue_child(tx, child).map(|_| None);
+            }
+            _ if starts >= STARTS => {}
+            _ => {
+                self.starts.insert(child.id.clone(), starts + 1);
+                let verb = if starts == 0 { "Starting a pod" } else { "Starting another pod" };
+                tx.post(&pack.id, SYSTEM, &format!("{verb} for {}.", child.title))?;
+                return leases::enqueue_child(tx, child).map(|_| None);
+            }
+        }
         let spent = (may_start && starts >= STARTS).then(|| format!("{STARTS} pods have ended"));
         Ok(attention::needs_you(child, &sessions).or(spent))
     }

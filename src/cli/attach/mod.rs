@@ -27,11 +27,6 @@ use detach::DetachKey;
 const TYPEAHEAD: usize = 1024;
 
 #[derive(clap::Args)]
-#[command(after_help = "\
-Examples:
-  conveyor-agent attach
-  conveyor-agent attach add-a-verbose-flag
-  conveyor-agent attach add-a-verbose-flag --cast > run.cast")]
 pub struct Args {
     /// A session's id, or a card's id, slug or URL [default: the only live session]
     session: Option<String>,

@@ -17,9 +17,9 @@ fn world_with(agent: &str) -> World {
 fn children_are_built_side_by_side_and_one_whose_pod_gave_up_gets_another() {
     let world = world_with(AGENT);
     world.set("CONVEYOR_PACK_EXECUTION", "fan-out");
-    world.set("CONVEYOR_DORMANT_TIMEOUT", "200ms");
+    world.set("CONVEYOR_DORMANT_TIMEOUT", "2s");
     let _board = serve(&world, &[]);
-    make_pack(&world);
+    let log = world.root.join(format!("board/logs/{}.log", make_pack(&world)));
     before(&world, "first", &World::pause("first"));
     before(&world, "second", &format!("echo $PPID >$SHARED/pod; {}", World::pause("second")));
 
@@ -32,6 +32,9 @@ fn children_are_built_side_by_side_and_one_whose_pod_gave_up_gets_another() {
     // The launcher takes a clean exit for the pod's last word.
     signal(world.wait_for_shared("pod").parse().unwrap(), libc::SIGTERM);
     wait_until("another pod", || turns(&world).matches("second").count() == 2);
+    wait_until("the coordinator stay", || {
+        std::fs::read_to_string(&log).unwrap().contains("FanOut")
+    });
     world.release("first");
     world.release("second");
     wait_for_pull_request(&world);
