@@ -135,6 +135,9 @@ fn a_card_says_why_its_pod_is_pending_or_was_killed_and_keeps_its_work_through_i
     assert_has(&newest_worker(&world.card(&card))["pending"], "Insufficient memory");
     team.wait_for_chat(&unwanted, "Unschedulable");
     assert_eq!(world.json(&["card", "stop", &unwanted])["status"], "Open");
+    // This time the stop comes before the reason is known.
+    ["start", "stop"].iter().for_each(|verb| drop(world.json(&["card", verb, &unwanted])));
+    team.wait_for_status(&unwanted, "Open");
     wait_until("its Job go", || admin.list(JOBS).len() == 1);
     wait_until("its Secret go", || admin.list(&format!("{CORE}/secrets")).len() == 1);
     let (job, secret) = (&admin.list(JOBS)[0], &admin.list(&format!("{CORE}/secrets"))[0]);

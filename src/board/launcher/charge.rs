@@ -5,7 +5,7 @@ use tokio::sync::watch;
 use crate::board::store::{Pod, Session, Tx};
 use crate::board::{Board, leases};
 use crate::protocol::api::ProcessId;
-use crate::protocol::{Event, Failure, Refusal, Stage, Status, vars};
+use crate::protocol::{Event, Failure, Push, Refusal, Stage, Status, vars};
 
 pub struct Charge {
     board: Board,
@@ -52,6 +52,11 @@ impl Charge {
             match pending.as_ref().filter(|_| is_news) {
                 Some(why) => self.post(tx, &format!("The pod is pending: {why}"))?,
                 None => tx.announce(&session.card, leases::SYSTEM, &Event::Changed)?,
+            }
+            // An order to stop that came a moment earlier would wait for ever.
+            let orders = tx.unhandled(&session.id, 0, u32::MAX)?;
+            if pending.is_some() && orders.iter().any(|(_, push)| matches!(push, Push::Stop {})) {
+                return leases::release(tx, &session, None);
             }
             // The janitor's patience runs from when the pod can speak.
             let pod = Some(Pod { process: None, pending });
