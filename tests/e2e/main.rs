@@ -6,6 +6,7 @@ mod claude;
 mod claude_life;
 mod confinement;
 mod credentials;
+mod docs;
 mod factory;
 mod fault_run;
 mod forges;
