@@ -23,7 +23,9 @@ pub async fn run(env: &Env) -> Result<u8, Error> {
             Box::new(Supervisor::subagent()),
         ],
     };
-    let exit = pod::run(config, sources, secrets).await.unwrap_or_else(|error| {
+    // The runtime polls the kernel once more before it serves its main future, but not for a task.
+    let pod = tokio::task::spawn_local(pod::run(config, sources, secrets));
+    let exit = pod.await?.unwrap_or_else(|error| {
         tracing::error!("{error}");
         Exit::Hopeless
     });

@@ -1,5 +1,6 @@
 //! The TCP ports on which this process's descendants listen.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 
@@ -20,18 +21,28 @@ pub fn listening_ports() -> BTreeMap<u16, String> {
     if !reaper::reap() {
         return ports;
     }
-    let read = |table| fs::read_to_string(format!("/proc/self/net/{table}")).unwrap_or_default();
-    let tables = ["tcp", "tcp6"].map(read);
-    let sockets: HashMap<_, _> =
-        tables.iter().flat_map(|it| it.lines()).filter_map(listener).collect();
+    // The kernel walks its whole table of connections for this, which takes milliseconds.
+    let listeners = LazyCell::new(listeners);
     for row in descendants() {
         let open = fs::read_dir(format!("/proc/{}/fd", row.pid)).into_iter().flatten().flatten();
-        let held = open.filter_map(|fd| sockets.get(fs::read_link(fd.path()).ok()?.to_str()?));
-        for port in held.filter(|_| !is_daemon(row.pid) && !is_agent(&row)) {
+        let targets = open.filter_map(|fd| fs::read_link(fd.path()).ok());
+        let sockets: Vec<_> = targets
+            .filter_map(|target| target.into_os_string().into_string().ok())
+            .filter(|target| target.starts_with("socket:"))
+            .collect();
+        if sockets.is_empty() || is_daemon(row.pid) || is_agent(&row) {
+            continue;
+        }
+        for port in sockets.iter().filter_map(|socket| listeners.get(socket)) {
             ports.entry(*port).or_insert_with(|| row.name.clone());
         }
     }
     ports
+}
+
+fn listeners() -> HashMap<String, u16> {
+    let read = |table| fs::read_to_string(format!("/proc/self/net/{table}")).unwrap_or_default();
+    ["tcp", "tcp6"].map(read).iter().flat_map(|table| table.lines()).filter_map(listener).collect()
 }
 
 /// A listening socket, by the name that a link under `fd` gives it, and its port.

@@ -6,12 +6,20 @@
 use std::io;
 use std::num::NonZeroU16;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use portable_pty::{MasterPty, PtySize, native_pty_system};
 use rustix::buffer::spare_capacity;
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+/// A read of this many bytes is no echo, and more is likely to follow.
+const BURST: usize = 1024;
+/// How long the rest of a burst is awaited.
+const GATHER: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size {
@@ -54,9 +62,7 @@ impl Pty {
         // SAFETY: `pair.master` owns the descriptor and is alive.
         let fd = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?;
         rustix::io::ioctl_fionbio(&fd, true)?;
-        // SAFETY: `fd` is owned and is never replaced.
-        let fd = unsafe { AsyncFd::register(fd) }?;
-        Ok((Self { fd, master: pair.master }, tty))
+        Ok((Self { fd: watch(fd, Interest::READABLE)?, master: pair.master }, tty))
     }
 
     pub fn resize(&self, size: Size) {
@@ -65,31 +71,67 @@ impl Pty {
         }
     }
 
-    /// Replaces `buffer` with what is waiting, up to its capacity. False at the end, which a PTY
-    /// reports as `EIO`.
+    /// Replaces `buffer` with the next output, up to its capacity. False at the end.
     pub async fn read(&self, buffer: &mut Vec<u8>) -> bool {
         buffer.clear();
-        let mut read = |fd: &OwnedFd| Ok(rustix::io::read(fd, spare_capacity(buffer))?);
-        let Ok(mut count @ 1..) = self.fd.async_io(Interest::READABLE, &mut read).await else {
-            return false;
-        };
-        // A PTY hands over 4 kB at a time. In a flood, one frame should carry many of those.
-        while count >= 1024 {
-            count = self.fd.try_io(Interest::READABLE, &mut read).unwrap_or(0);
+        let is_open = self.read_more(buffer).await;
+        if buffer.len() >= BURST {
+            // A PTY hands over 4 kB at a time. In a flood, one frame should carry many of those.
+            let fill =
+                async { while buffer.len() < buffer.capacity() && self.read_more(buffer).await {} };
+            let _ = tokio::time::timeout(GATHER, fill).await;
         }
-        true
+        is_open
+    }
+
+    /// False at the end, which a PTY reports as `EIO`.
+    async fn read_more(&self, buffer: &mut Vec<u8>) -> bool {
+        while let Ok(mut ready) = self.fd.readable().await {
+            match ready.try_io(|fd| Ok(rustix::io::read(fd, spare_capacity(buffer))?)) {
+                Ok(Ok(count @ 1..)) => {
+                    // That was all, and an echo should not wait for another read to say so.
+                    if count < BURST && buffer.len() < buffer.capacity() {
+                        ready.clear_ready();
+                    }
+                    return true;
+                }
+                Ok(_) => break,
+                Err(_not_yet) => {}
+            }
+        }
+        false
     }
 
     pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            let mut ready = self.fd.writable().await?;
-            if ready.ready().is_write_closed() {
+            if self.has_hung_up()? {
                 return Err(io::ErrorKind::BrokenPipe.into());
             }
-            if let Ok(written) = ready.try_io(|fd| Ok(rustix::io::write(fd, bytes)?)) {
-                bytes = &bytes[written?..];
+            match rustix::io::write(&self.fd, bytes) {
+                Ok(written) => bytes = &bytes[written..],
+                Err(Errno::AGAIN) => self.room().await?,
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(())
     }
+
+    fn has_hung_up(&self) -> io::Result<bool> {
+        let ready = self.fd.readable().now_or_never().transpose()?;
+        Ok(ready.is_some_and(|ready| ready.ready().is_read_closed()))
+    }
+
+    /// Watched only while it is lacking, since a PTY announces room after every key.
+    async fn room(&self) -> io::Result<()> {
+        let watched = watch(self.fd.get_ref().try_clone()?, Interest::WRITABLE)?;
+        match watched.writable().await?.ready().is_write_closed() {
+            true => Err(io::ErrorKind::BrokenPipe.into()),
+            false => Ok(()),
+        }
+    }
+}
+
+fn watch(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: `fd` is owned and is never replaced.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
 }
