@@ -18,6 +18,15 @@ const [{ Server }, WebSocket, pty] = ["socket.io", "ws", "node-pty"].map(require
 const LOOPBACK = "127.0.0.1";
 const SHELL = ["/bin/sh", "-l"];
 const SIZE = { cols: 120, rows: 40 };
+const SANDBOX_AGENT = `${PROGRAMS}/node_modules/@sandbox-agent/cli-linux-${process.arch}/bin/sandbox-agent`;
+const TTYD = `${PROGRAMS}/conda/bin/ttyd`;
+
+// A file that has just been written is cached in large pieces, which a process then maps whole. So
+// each program is first read from the disk, as on a new machine.
+for (const program of [BINARY, SANDBOX_AGENT, TTYD]) {
+  execFileSync("sync", [program]);
+  execFileSync("dd", [`if=${program}`, "iflag=nocache", "count=0", "status=none"]);
+}
 
 export const folder = mkdtempSync(`${tmpdir()}/conveyor-peers-`);
 const running = new Set();
@@ -138,10 +147,7 @@ async function webSocket(url, protocols, onBinary) {
 }
 
 const sandboxAgent = server(
-  (port) => [
-    `${PROGRAMS}/node_modules/@sandbox-agent/cli-linux-${process.arch}/bin/sandbox-agent`,
-    ...["server", "--no-token", "--no-telemetry", "--host", LOOPBACK, "--port", port],
-  ],
+  (port) => [SANDBOX_AGENT, "server", "--no-token", "--no-telemetry", "--host", LOOPBACK, "--port", port],
   "/v1/health",
   async (host, onBytes) => {
     const body = JSON.stringify({ command: SHELL[0], args: SHELL.slice(1), tty: true, interactive: true });
@@ -153,7 +159,7 @@ const sandboxAgent = server(
 );
 
 const ttyd = server(
-  (port) => [`${PROGRAMS}/conda/bin/ttyd`, "--writable", "--interface", LOOPBACK, "--port", port, ...SHELL],
+  (port) => [TTYD, "--writable", "--interface", LOOPBACK, "--port", port, ...SHELL],
   "/token",
   async (host, onBytes) => {
     // A message's first byte is its kind, and "0" is the terminal's data.

@@ -1,4 +1,4 @@
-//! Serves the web page: one document, with no data in it, that `build.rs` joins from `web/`.
+//! Serves the web page: one document, with no data in it, that the build script joins from `web/`.
 
 use std::sync::LazyLock;
 

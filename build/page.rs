@@ -1,11 +1,10 @@
 //! Joins `web/` and its npm libraries into the one document that the board serves.
 
-use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use crate::Result;
 
 const MANIFESTS: [&str; 2] = ["package.json", "package-lock.json"];
 const STYLES: [&str; 5] = ["base", "board", "card", "chat", "diff"];
@@ -17,11 +16,10 @@ const LIBRARIES: [(&str, &str); 4] = [
     ("marked", "lib/marked.umd.js"),
 ];
 
-fn main() -> Result<()> {
+pub fn write(out: &Path) -> Result<()> {
     for watched in MANIFESTS.iter().chain(&["src"]) {
         println!("cargo::rerun-if-changed=web/{watched}");
     }
-    let out = PathBuf::from(std::env::var("OUT_DIR")?);
     let (mut style, libraries) = libraries(&out.join("npm")).unwrap_or_else(|error| {
         println!("cargo::rerun-if-env-changed=PATH");
         println!("cargo::warning=the web page will lack terminals and Markdown: {error}");
