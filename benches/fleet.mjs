@@ -151,6 +151,7 @@ async function load(server) {
     "Event confirmed, p99, ms": percentile(tally.acks, 0.99),
     "Peak RSS, MiB": server.peakMiB(),
     "CPU, % of one core": ((server.cpuSeconds() - cpu) / seconds) * 100,
+    "CPU for each event, µs": ((server.cpuSeconds() - cpu) * 1e6) / (SESSIONS * SECONDS),
     "Disk writes, MiB a second": (server.writtenMiB() - written) / seconds,
   };
   await sleep(1000);
@@ -174,6 +175,7 @@ async function eventsLost(server, pods) {
 }
 
 process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 const repo = `${folder}/repo`;
 execFileSync("git", ["init", "--quiet", repo]);
 const author = ["-c", "user.name=Bench", "-c", "user.email=bench@example.invalid", "-c", "commit.gpgsign=false"];
