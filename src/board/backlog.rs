@@ -24,7 +24,7 @@ pub(super) fn read(tx: &Tx, request: &Backlog) -> Result<Vec<Pending>, Refusal> 
         let mail: Vec<_> = tx.queued(&card.id)?.iter().map(|(id, ..)| id.to_string()).collect();
         let lease = sessions.iter().find(|session| session.live && session.is_main());
         let holder = lease.map(|lease| lease.terms.place.as_str());
-        let facts = Facts { holder, has_mail: !mail.is_empty(), left_by: cards.left_by(card) };
+        let facts = Facts { holder, has_mail: !mail.is_empty(), pack: cards.pack_of(card) };
         let in_review = awaited.iter().filter(|it| it.status == Some(CardStatus::ReviewPr));
         let (id, slug, title) = (card.id.clone(), card.slug.clone(), card.title.clone());
         backlog.push(Pending {

@@ -14,8 +14,8 @@ pub struct Facts<'a> {
     /// Where its live lease runs.
     pub holder: Option<&'a str>,
     pub has_mail: bool,
-    /// The pack that has ended without it.
-    pub left_by: Option<&'a Card>,
+    /// The pack that it is a child of.
+    pub pack: Option<&'a Card>,
 }
 
 impl<'a> Cards<'a> {
@@ -35,17 +35,13 @@ impl<'a> Cards<'a> {
         card.children.iter().filter_map(|child| self.get(&child.id))
     }
 
-    fn pack_of(&self, card: &Card) -> Option<&'a Card> {
+    pub fn pack_of(&self, card: &Card) -> Option<&'a Card> {
         self.parent(card).filter(|parent| pack::is_pack(parent))
     }
 
     /// A pack is one item until it ends, and a parent that is no pack is none.
     pub fn is_item(&self, card: &Card) -> bool {
         !is_folder(card) && !self.pack_of(card).is_some_and(is_to_come)
-    }
-
-    pub fn left_by(&self, card: &Card) -> Option<&'a Card> {
-        self.pack_of(card).filter(|pack| !is_to_come(pack))
     }
 
     /// Of the cards that `earlier` stands for, those that `card` can't build on yet.
@@ -104,7 +100,7 @@ pub fn obstacle(card: &Card, awaited: &[&Card], facts: Facts, goal: &Backlog) ->
     let pull = card.pull_request.as_ref();
     let state = |earlier: &&Card| format!("{} ({})", earlier.slug, status(earlier));
     let fault = pack::plan_fault(card).filter(|_| !only_plans && !pack::is_pack(card));
-    let left_by = facts.left_by.filter(|_| pull.is_none());
+    let pack = facts.pack.filter(|_| pull.is_none());
     Some(match (facts.holder, &card.question) {
         (Some(place), _) => format!("is running {place}"),
         _ if card.factory.is_some() => "is a factory run".to_owned(),
@@ -112,11 +108,11 @@ pub fn obstacle(card: &Card, awaited: &[&Card], facts: Facts, goal: &Backlog) ->
         _ if !matches!(card.status, Some(CardStatus::Open | CardStatus::ReviewPr)) => {
             format!("was left {}; `run --card` goes on with it", status(card))
         }
-        _ if let Some(pack) = left_by.filter(|pack| is_cancelled(pack)) => {
+        _ if let Some(pack) = pack.filter(|pack| is_cancelled(pack)) => {
             format!("belongs to {}, which was cancelled", pack.slug)
         }
-        _ if let Some((pack, fault)) = left_by.zip(fault) => {
-            format!("was left out of {} and {fault}; use `card edit --plan`", pack.slug)
+        _ if let Some((pack, fault)) = pack.zip(fault) => {
+            format!("is left out of {}, since it {fault}; use `card edit --plan`", pack.slug)
         }
         _ if mode.is_some_and(AgentMode::converses) => {
             "is a conversation, and needs a person".to_owned()

@@ -7,6 +7,7 @@ mod hosted;
 
 use serde_json::{Value, json};
 
+use crate::rig::node::{self, NodeBoard};
 use crate::rig::served::Served;
 use crate::rig::{Process, World, assert_has, signal, wait_for, wait_until};
 
@@ -278,4 +279,19 @@ fn without_a_feature_branch_each_child_goes_into_the_base_and_the_parent_is_left
     assert_has(run(&world).finish().json(2)["reason"].clone(), "only groups its children");
     assert_eq!(world.json(&["run", "--card", "first", "--agent-command", AGENT])["base"], "main");
     assert_eq!(world.card(PACK)["status"], "Open");
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn on_a_server_that_runs_no_packs_the_parent_is_built_as_one_card() {
+    let mut pack = node::card(Some("building"));
+    pack["children"] = json!([{ "id": "child" }]);
+    let (world, board) = (World::new(), NodeBoard::start(pack));
+    board.answer("nextChild", json!("silence"));
+
+    let _pod = board.start_pod(&world, "pack", "echo $CONVEYOR_ROLE >role");
+
+    board.wait_for_status(node::MAIN, "dormant", 1);
+    assert_eq!(world.remote_git(&format!("show {}:role", World::BRANCH)), "pack");
+    assert!(board.seen(node::MAIN, "nextChild").is_empty());
 }

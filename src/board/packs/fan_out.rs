@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{memory, survey};
+use super::{memory, merging_lease, survey};
 use crate::board::leases::{self, SYSTEM};
 use crate::board::store::{Session, Tx};
 use crate::board::watcher::Care;
@@ -57,7 +57,13 @@ pub(in crate::board) fn begin(tx: &Tx, session: &Session) -> Result<(), Refusal>
     if session.role != Role::Coordinator {
         return Err(Refusal::forbidden("only a coordinator fans out"));
     }
-    let fresh = Fan { coordinator: session.id.clone(), ..Fan::default() };
+    let mut fresh = Fan { coordinator: session.id.clone(), ..Fan::default() };
+    // Pods can outlive the coordinator that they were started under.
+    for child in super::children(tx, &tx.card(&session.card)?)? {
+        if merging_lease(tx, &child)?.is_some_and(|lease| lease.live) {
+            fresh.starts.insert(child.id, 1);
+        }
+    }
     Care::update(tx, &session.card, |care| {
         care.pack.fan.take_if(|fan| fan.coordinator != session.id);
         care.pack.fan.get_or_insert(fresh);

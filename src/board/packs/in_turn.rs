@@ -26,7 +26,15 @@ pub(in crate::board) fn next_child(
     let left_out = |child: &Card| fan.as_ref()?.left_out(&session.lease, child);
     if let Some(last) = held.clone() {
         let child = tx.card(&last.child)?;
-        let is_gone = left_out(&child).is_some() || is_out_of_hand(tx, &child, &last, session)?;
+        // Between two runs it may have been put after another card, or lost its plan.
+        let is_ready = |(it, state): &(Card, State)| it.id == child.id && *state == State::Ready;
+        let is_put_off = last.session != session.id
+            && child.status == Some(CardStatus::Open)
+            && !survey(tx, &mut pack, left_out)?.iter().any(is_ready);
+        let is_gone = is_put_off
+            || left_out(&child).is_some()
+            || check_unfinished(&child).is_err()
+            || tx.lease_of(&child.id)?.is_some();
         if is_gone && !cleared {
             return Ok(PackStep::Clear { child: Box::new(child), since: last.since });
         }
@@ -54,19 +62,6 @@ pub(in crate::board) fn next_child(
     let messages = mail::earlier_messages(tx, &child.id, false, budget)?;
     let needs = needed_branch(tx, &child)?;
     Ok(PackStep::Build(Box::new(Job { child, since, messages, needs })))
-}
-
-/// It has ended, someone else has it, or between two runs it was put after a card that is to come.
-fn is_out_of_hand(
-    tx: &Tx,
-    child: &Card,
-    last: &InHand,
-    session: &Session,
-) -> Result<bool, Refusal> {
-    let is_put_off = last.session != session.id
-        && child.status == Some(CardStatus::Open)
-        && super::read(tx, &child.after)?.iter().any(|it| check_unfinished(it).is_ok());
-    Ok(is_put_off || check_unfinished(child).is_err() || tx.lease_of(&child.id)?.is_some())
 }
 
 /// Does for a child what a claim does for a card.

@@ -93,7 +93,7 @@ impl Conversation {
                 "Nothing could be built: {}.",
                 text::some_of(&skipped.iter().map(Skipped::to_string).collect::<Vec<_>>())
             );
-            self.block(&reason, "What should the skipped children's plans be?").await?;
+            self.block(&reason, "Will you mend them and run the pack again, or cancel it?").await?;
             return Ok(true);
         }
         let message = "No child needed any code.";

@@ -44,7 +44,7 @@ fn a_child_that_a_merged_pack_left_out_is_a_card_into_the_base() {
     let world = merging_world();
     make_pair(&world, "TBD");
     let waiting = &merged(&world, &["--queue"])["waiting"];
-    assert_has(&waiting[0]["reason"], "was left out of feature and has too thin a plan");
+    assert_has(&waiting[0]["reason"], "left out of feature, since it has too thin a plan");
 
     world.json(&["card", "edit", "second", "--plan", "Write its file."]);
     new_child(&world, "Late", "Write its file.");

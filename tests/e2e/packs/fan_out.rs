@@ -95,3 +95,25 @@ fn a_fan_out_needs_children_and_a_launcher() {
         assert_eq!(world.card(card)["sessions"], json!([]));
     }
 }
+
+#[test]
+fn a_new_coordinator_waits_for_the_children_that_outlived_the_last_one() {
+    let world = world_with(&format!("echo $PPID >$SHARED/$CONVEYOR_ROLE\n{AGENT}"));
+    let _board = serve(&world, &[]);
+    new_card(&world, "Feature", &[]);
+    new_child(&world, "First", "Write its file.");
+    before(&world, "first", &World::pause("first"));
+    world.json(&["card", "start", PACK, "--fan-out"]);
+    world.wait_for_shared("first");
+    signal(world.wait_for_shared("coordinator").parse().unwrap(), libc::SIGTERM);
+    wait_until("the pack at rest", || world.card(PACK)["status"] == "Open");
+    std::fs::remove_file(world.shared.join("coordinator")).unwrap();
+
+    world.json(&["card", "start", PACK, "--fan-out"]);
+    world.wait_for_shared("coordinator");
+    assert_eq!(world.card(PACK)["skipped"], json!([]));
+    world.release("first");
+
+    wait_for_pull_request(&world);
+    assert_eq!((&*statuses(&world), &*turns(&world)), ("ReviewDev", "first"));
+}
