@@ -49,12 +49,14 @@ pub struct Prompt {
     pub text: String,
     /// The push that brought it.
     pub push: Option<String>,
+    /// A subagent's result is news, and not a request for more work.
+    pub is_result: bool,
 }
 
 impl Prompt {
     /// The daemon's own words.
     pub fn own(text: impl Into<String>) -> Self {
-        Self { text: text.into(), push: None }
+        Self { text: text.into(), push: None, is_result: false }
     }
 
     pub fn prefaced(self, preface: &str) -> Self {

@@ -59,6 +59,11 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<RoleFile, String> {
     let command = given(front.command);
     let agent = given(front.agent).map(|kind| kind.parse()).transpose();
     let agent = agent.map_err(|fix| format!("its `agent` is unknown; {fix}"))?;
+    if let (Some(kind @ (AgentKind::Claude | AgentKind::ClaudeHeadless)), Some(_)) =
+        (agent, &command)
+    {
+        return Err(format!("the {kind} agent takes no `command`; remove one of the two"));
+    }
     let instructions: Vec<_> =
         [front.instructions, Some(body)].into_iter().flat_map(given).collect();
     let profile = Profile {
@@ -143,6 +148,7 @@ mod tests {
             ("read-only: true", "read-only:", "line 4"),
             ("model: 4.10", "Read-Only: false", "duplicate"),
             ("model: 4.10", "agent: emacs", "use one of: claude"),
+            ("model: 4.10", "agent: claude\ncommand: mine", "takes no `command`"),
             ("model: 4.10", "name: other", "make them agree"),
             ("get_task", "create_pull_request", "no subagent has"),
             ("get_task", "'Bash(git:*)'", "list whole tools"),

@@ -161,13 +161,23 @@ impl Checkout {
         if !text::is_branch_name(&branch) || [&survey.base, &survey.default].contains(&&branch) {
             return Err(unfit(format!("{branch:?} can't be the card's branch; give it its own")));
         }
-        let Survey { base, base_ref, project, uses_lfs, mut ignored, .. } = survey;
+        let Survey { base, base_ref, default_commit, project, uses_lfs, mut ignored, .. } = survey;
         let earlier = self.record()?;
         if let Some(resumed) = earlier.as_ref().filter(|record| record.pin.card == card.id) {
             ignored = resumed.pin.ignored.clone();
         }
         let (card, session) = (card.id.clone(), session.to_owned());
-        let pin = Pin { card, session, branch, base, base_ref, project, uses_lfs, ignored };
+        let pin = Pin {
+            card,
+            session,
+            branch,
+            base,
+            base_ref,
+            default_commit,
+            project,
+            uses_lfs,
+            ignored,
+        };
 
         let sealed = Sealed::at(self.state.join("sealed"), &self.plain_git());
         if sealed.dir != self.sealed.dir {

@@ -21,6 +21,8 @@ pub struct Pin {
     pub base: String,
     /// The base as last fetched, or the local branch if the remote has none.
     pub base_ref: String,
+    /// The default branch, before any agent of this claim could move it.
+    pub default_commit: String,
     pub project: Project,
     pub uses_lfs: bool,
     /// The files and folders that git ignored in a person's checkout when the card got it.

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::Workspace;
-use crate::protocol::{AgentKind, Failure};
+use crate::protocol::AgentKind;
 use crate::rules::roles::{self, RoleFile};
 use crate::rules::text;
 use crate::{disk, process};
@@ -37,11 +37,10 @@ impl Workspace {
         if !(opens_store && file.starts_with(self.root().join(IN_PROJECT))) {
             return Ok(());
         }
-        let path = file.strip_prefix(self.root()).unwrap_or(file).display();
-        let commit = self.trusted_commit().await.map_err(|failure| failure.reason)?;
-        let blob =
-            self.checkout.sealed.git.call(&["cat-file", "blob", &format!("{commit}:{path}")]);
-        let trusted = blob.bytes().await.ok().and_then(|bytes| roles::parse(name, &bytes).ok());
+        let path = file.strip_prefix(self.root()).unwrap_or(file).to_string_lossy();
+        let trusted = self.checkout.file_at(&self.pin.default_commit, &path).await;
+        let trusted = trusted.map_err(|error| error.to_string())?;
+        let trusted = trusted.and_then(|bytes| roles::parse(name, &bytes).ok());
         let choice = |role: &RoleFile| (role.profile.agent, role.profile.command.clone());
         if trusted.as_ref().map(choice) == Some(choice(role)) {
             return Ok(());
@@ -50,19 +49,6 @@ impl Workspace {
             "{path} chooses an `agent` or a `command` that the default branch's copy does not; \
              a person must merge that first, or put the role in their own folder"
         ))
-    }
-
-    /// The default branch as the remote has it, or else where the person was when the run began.
-    async fn trusted_commit(&self) -> Result<String, Failure> {
-        if let Some(remote) = self.checkout.remote() {
-            let mut heads = remote.heads(remote.name, &["*"]).await?;
-            let default = heads.default.and_then(|name| heads.commits.remove_entry(&name));
-            if let Some((name, commit)) = default {
-                return Ok(remote.fetch(remote.name, &name, &commit).await.map(|_| commit)?);
-            }
-        }
-        let home = self.checkout.record()?.and_then(|record| record.home.commit);
-        home.ok_or_else(|| super::unfit("there is no default branch to check the role against"))
     }
 
     /// Each role's name, with its description or with what is wrong with it.

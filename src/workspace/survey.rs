@@ -12,6 +12,7 @@ use crate::rules::text;
 
 pub struct Survey {
     pub default: String,
+    pub default_commit: String,
     pub base: String,
     pub base_ref: String,
     pub project: Project,
@@ -46,7 +47,11 @@ impl Checkout {
         })?;
 
         let default_ref = self.find_branch(default, remote.as_ref(), &heads).await?;
-        let config = self.config_at(&default_ref).await?;
+        let default_commit = match heads.commits.get(default) {
+            Some(commit) => commit.clone(),
+            None => self.sealed.git.run(&["rev-parse", "--verify", &default_ref]).await?,
+        };
+        let config = self.file_at(&default_ref, project::FILE).await?;
         let project = Project::parse(config.as_deref().unwrap_or_default()).map_err(|error| {
             unfit(format!("{} on {default} is broken; fix it there.\n{error}", project::FILE))
         })?;
@@ -61,6 +66,7 @@ impl Checkout {
             tokio::try_join!(self.check_lfs(&base_ref), self.ignored_files())?;
         Ok(Survey {
             default: default.to_owned(),
+            default_commit,
             uses_lfs,
             ignored,
             forge: project.forge_kind(self.remote_url()),
@@ -159,9 +165,13 @@ impl Checkout {
         Err(unfit(format!("the base branch {branch:?} does not exist; {hint}")))
     }
 
-    async fn config_at(&self, commit: &str) -> Result<Option<Vec<u8>>, git::Error> {
+    pub(super) async fn file_at(
+        &self,
+        commit: &str,
+        path: &str,
+    ) -> Result<Option<Vec<u8>>, git::Error> {
         let call = self.sealed.git.call(&["cat-file", "--batch=found", "--follow-symlinks"]);
-        let found = call.input(format!("{commit}:{}\n", project::FILE)).bytes().await?;
+        let found = call.input(format!("{commit}:{path}\n")).bytes().await?;
         Ok(found.strip_prefix(b"found\n").map(<[u8]>::to_vec))
     }
 

@@ -165,6 +165,36 @@ fn a_failed_setup_is_the_result_and_resuming_tries_it_again_in_the_same_tree() {
 }
 
 #[test]
+fn resuming_gives_up_nothing_that_clean_would_keep() {
+    let world = World::with_config(
+        r#"setup = '[ "$(git branch --show-current)" != notes ] || [ -e notes.tmp ]'"#,
+    );
+    world.write(".gitignore", "*.tmp\n");
+    world.commit_and_push("Ignore");
+    let resume = |id| tool("subagent_resume", json!({ "id": id, "message": "true" }));
+    let later = format!(
+        "[ $(grep -c '^From subagent' $SHARED/heard) != 2 ] || {{ {}; {}; {}; }}; date >done",
+        World::pause("between"),
+        resume("subagent-1"),
+        resume("subagent-2")
+    );
+    let detach = format!("git switch -qd; {}", commit("one", "1"));
+    let first = format!("{}; {}", start_in("notes", "true"), start_in("vanished", &detach));
+    let run = world.start_build(&agent(&first, &later));
+
+    world.wait_for_shared("between");
+    world.write(path(&world, "notes").join("notes.tmp"), "A person's.");
+    std::fs::remove_dir_all(path(&world, "vanished")).unwrap();
+    world.release("between");
+
+    run.finish().json(0);
+    assert_has(&heard(&world)[1], "subagent-1 is done");
+    assert_has(&heard(&world)[3], "its HEAD was on no branch");
+    assert_has(world.git("log --all --oneline"), "Write one");
+    assert_eq!(world.json(&["worktree", "clean"])["removed"], json!([]));
+}
+
+#[test]
 fn a_half_made_worktree_is_made_again() {
     let world = World::new();
     world.write(".gitattributes", "README.md filter=slow\n");

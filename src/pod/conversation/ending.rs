@@ -69,7 +69,7 @@ impl Conversation {
         self.take_inputs().await;
         self.must_open |= self.has_new_duty();
         let goes_on = match next {
-            Next::Fail(_) if error.is_some() => self.queue.has_request(&session),
+            Next::Fail(_) if error.is_some() => self.queue.has_request(),
             _ => awaits_results || !self.queue.is_empty(),
         };
         if self.must_open || goes_on {

@@ -20,7 +20,6 @@ use tokio::time::{Instant, sleep_until};
 
 use super::progress::Prompt;
 use super::session::Session;
-use super::subagents::parent;
 use super::{keeper, transcript};
 use crate::harness::{Agent, Event, Order};
 use crate::protocol::{Failure, Role, Status};
@@ -164,7 +163,7 @@ impl Conversation {
         };
         self.add_pack_news(&mut outgoing.prompt);
         let prompt = &outgoing.prompt;
-        if prompt.push.is_some() && !parent::is_result(&self.session, prompt) {
+        if prompt.push.is_some() && !prompt.is_result {
             self.reminders = 0;
             self.session.setbacks.replace(Setbacks::default());
             self.session.progress.update(|progress| {
@@ -204,7 +203,7 @@ impl Conversation {
     }
 
     fn on_message(&mut self, prompt: Prompt, pull: Vec<String>) {
-        self.halted &= parent::is_result(&self.session, &prompt);
+        self.halted &= prompt.is_result;
         self.queue.push(prompt, pull);
     }
 

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use crate::pod::progress::Prompt;
 use crate::pod::prompts;
 use crate::pod::session::Session;
-use crate::pod::subagents::parent;
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -41,8 +40,8 @@ impl Queue {
     }
 
     /// Whether it holds more than subagents' results.
-    pub fn has_request(&self, session: &Session) -> bool {
-        self.waiting.iter().any(|waiting| !parent::is_result(session, &waiting.prompt))
+    pub fn has_request(&self) -> bool {
+        self.waiting.iter().any(|waiting| !waiting.prompt.is_result)
     }
 
     pub fn push(&mut self, prompt: Prompt, pull: Vec<String>) {

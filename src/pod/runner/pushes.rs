@@ -27,10 +27,11 @@ enum Next {
 
 impl Runner {
     pub(super) fn on_push(&mut self, Delivery { id, push }: Delivery) -> Option<Reason> {
+        let is_result = push.as_ref().is_ok_and(Push::is_subagents_result);
         let next = match push {
             _ if self.session.outbox.has_handled(&id) => Next::Confirm,
             Ok(push) => {
-                if push.is_subagents_result() {
+                if is_result {
                     parent::note_result(&self.session, &id);
                 }
                 self.act_on(push)
@@ -47,7 +48,8 @@ impl Runner {
             }
             Next::Say(..) | Next::Check(_) if !self.begin_once(&id) => {}
             Next::Say(text, pull) => {
-                self.tell_conversation(Input::Message(Prompt { text, push: Some(id) }, pull));
+                let prompt = Prompt { text, push: Some(id), is_result };
+                self.tell_conversation(Input::Message(prompt, pull));
             }
             Next::Check(head) => {
                 self.session.spawn(async |session| merge_check::run(session, id, head).await)

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use crate::pod::progress::Prompt;
 use crate::pod::prompts;
 use crate::pod::session::Session;
 use crate::protocol::calls::{ExpectedResults, Seen};
@@ -61,12 +60,6 @@ pub fn expect(session: &Session, answer: &Value) {
 pub fn note_result(session: &Session, push: &str) {
     tracing::info!(push, "result queued");
     session.welcome.borrow_mut().expected.push(Expected::Sent(push.to_owned()));
-}
-
-/// A result is news, and not a request for more work.
-pub fn is_result(session: &Session, prompt: &Prompt) -> bool {
-    let sent = prompt.push.clone().map(Expected::Sent);
-    sent.is_some_and(|sent| session.welcome.borrow().expected.contains(&sent))
 }
 
 /// Brings back the worktrees that went with an earlier pod, and says what a new agent must know.

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::STRANDED;
 use super::inspect::uncommitted;
 use super::shelf::{Manifest, Shelf, Slot, Stock};
 use crate::protocol::Failure;
@@ -87,7 +88,7 @@ impl Stored<'_> {
         } else if slot.entry.join("locked").exists() {
             "it is locked; `git worktree unlock` frees it".to_owned()
         } else if !slot.folder.exists() {
-            return Ok(self.doubt_without_folder());
+            return Ok(slot.is_detached().then(|| STRANDED.to_owned()));
         } else if !slot.is_linked() {
             "git no longer knows it as this repository's".to_owned()
         } else {
@@ -95,13 +96,6 @@ impl Stored<'_> {
             return self.checkout.workspace_in(slot)?.unsaved(stock).await;
         };
         Ok(Some(why))
-    }
-
-    /// Git's entry may be all that holds the commits of a detached HEAD.
-    fn doubt_without_folder(&self) -> Option<String> {
-        let head = disk::open_plain(&self.slot.entry.join("HEAD")).ok()?;
-        let on_branch = std::io::read_to_string(head).is_ok_and(|head| head.starts_with("ref: "));
-        (!on_branch).then(|| "its folder has gone, and its HEAD was on no branch".to_owned())
     }
 }
 

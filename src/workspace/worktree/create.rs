@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::STRANDED;
 use super::shelf::{Manifest, Shelf, Slot};
 use crate::disk;
 use crate::git::Git;
@@ -27,9 +28,16 @@ impl Workspace {
         tree: &Tree,
         owner: &str,
     ) -> Result<Vec<String>, Failure> {
-        if slot.has_moved() || (slot.folder.exists() && slot.manifest()?.is_none()) {
+        let earlier = slot.manifest()?;
+        if slot.has_moved() || (slot.folder.exists() && earlier.is_none()) {
             let path = slot.folder.display();
             return Err(unfit(format!("{path} is not as we left it; choose another branch")));
+        }
+        if earlier.is_some_and(|earlier| earlier.whole) && slot.is_detached() {
+            return Err(unfit(format!(
+                "the worktree of {} stays as it is: {STRANDED}",
+                tree.branch
+            )));
         }
         let manifest = Manifest {
             card: self.pin.card.clone(),

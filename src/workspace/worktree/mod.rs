@@ -18,6 +18,9 @@ pub use clean::Stored;
 pub(super) use shelf::Shelf;
 use shelf::{Manifest, Slot, Tenancy};
 
+const STRANDED: &str = "its folder has gone, and its HEAD was on no branch; `git worktree list` shows \
+                        that commit, and `git worktree prune` gives it up";
+
 /// A worktree that is in use for as long as this lives.
 pub struct Worktree {
     pub workspace: Rc<Workspace>,
@@ -145,10 +148,12 @@ impl Worktree {
     /// Runs the project's `setup` in it, unless that has succeeded before.
     pub async fn set_up(&self, print: impl FnMut(&[u8])) -> Result<(), Failure> {
         let Some(setup) = self.workspace.setup_due()? else { return Ok(()) };
+        let before = self.workspace.ignored_stock().await?;
         let ran = self.workspace.set_up(setup, print).await;
-        let stock = self.workspace.ignored_stock().await?;
-        if let Some(manifest) = self.slot.manifest()? {
-            self.slot.save(&Manifest { stock, ..manifest })?;
+        // What came since an earlier try may be a person's, and must not pass for `setup`'s.
+        if let Some(manifest) = self.slot.manifest()?.filter(|manifest| manifest.stock == before) {
+            self.slot
+                .save(&Manifest { stock: self.workspace.ignored_stock().await?, ..manifest })?;
         }
         ran
     }

@@ -44,7 +44,7 @@ pub(super) struct Manifest {
 }
 
 /// Enough to tell that an ignored file has since been added or changed.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Stock {
     pub files: usize,
     /// The latest change to one, in seconds and nanoseconds.
@@ -135,6 +135,14 @@ impl Slot {
         pointer.is_ok_and(|pointer| {
             let pointer = self.entry.join(pointer.trim_end());
             pointer.is_file() && resolved(&pointer) != self.folder.join(".git")
+        })
+    }
+
+    /// Whether its HEAD is on no branch, so that git's entry may be all that holds its commits.
+    pub fn is_detached(&self) -> bool {
+        let head = disk::open_plain(&self.entry.join("HEAD"));
+        head.is_ok_and(|head| {
+            !std::io::read_to_string(head).is_ok_and(|it| it.starts_with("ref: "))
         })
     }
 
