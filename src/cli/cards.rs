@@ -119,7 +119,11 @@ pub async fn card(command: args::Card, settings: Settings, json: bool) -> Result
     let view = parent.filter(builds).unwrap_or(view);
     let waits = matches!(view.card.status, Some(CardStatus::Open | CardStatus::ReviewPr));
     if waits && !view.sessions.iter().any(|session| session.live) {
-        let how = if settings.board.is_some() { "card start" } else { "run --card" };
+        let how = match (&view.card.factory, &settings.board) {
+            (Some(_), _) => "factory resume",
+            (None, Some(_)) => "card start",
+            (None, None) => "run --card",
+        };
         print::note(format!(
             "Nothing is running it. To start: conveyor-agent {how} {}",
             view.card.slug

@@ -73,14 +73,16 @@ impl<B: Board> Line<'_, B> {
             return self.draft(&base).await;
         }
         let (mut running, mut jobs) = (Vec::new(), FuturesUnordered::new());
-        // The oracle is read again before each step, so an edit stops the run.
+        // The oracle is read again before each step and at each heartbeat, so an edit stops the run.
         while self.run.borrow().standing_now() == Standing::Due {
             let Some(work) = self.run.borrow().work.clone() else { break };
             while let Some(job) = work.due(&running) {
                 running.push(job);
                 jobs.push(self.perform(work.clone(), job));
             }
-            let Some((job, event)) = jobs.next().await else { break };
+            let next = tokio::time::timeout(self.settings().heartbeat, jobs.next());
+            let Ok(ended) = next.await else { continue };
+            let Some((job, event)) = ended else { break };
             running.retain(|other| *other != job);
             self.run.borrow_mut().work.iter_mut().for_each(|work| work.apply(event.clone()));
             self.checkpoint()?;

@@ -13,6 +13,7 @@ use crate::rules::text;
 pub fn next_step(run: &Run, standing: &Standing) -> Option<String> {
     let command = |verb: &str| format!("`conveyor-agent factory {verb} {}`", run.id);
     let (resume, oracle) = (command("resume"), run.oracle.display());
+    let rebuild = command("resume --rebuild");
     let stop = run.work.as_ref().and_then(|work| work.stop.as_ref());
     let verdict = || Report::of(run.work.as_ref()?).verdict;
     Some(match standing {
@@ -33,14 +34,11 @@ pub fn next_step(run: &Run, standing: &Standing) -> Option<String> {
         ),
         Standing::Failed(_) => format!("To try again: {resume}"),
         Standing::PendingReview if run.work.as_ref().is_some_and(|work| work.head == work.base) => {
-            format!(
-                "No work was proven. Read the report, edit the oracle, and: {}",
-                command("sign")
-            )
+            format!("No work was proven. Edit the oracle and sign it, or try again: {rebuild}")
         }
         Standing::PendingReview if verdict() == Some(Overall::Failed) => {
             format!(
-                "Rows have failed. Edit the oracle and sign again, or take it as it is: {}",
+                "Rows have failed. Try them again with {rebuild}, or take it as it is: {}",
                 command("accept")
             )
         }
@@ -59,7 +57,7 @@ pub async fn show(board: &impl Board, run: &Run, news: Option<String>) -> Result
         Standing::Asking(question) => parts.insert(0, question.clone()),
         _ => {}
     }
-    let is_signed = run.signature.is_some() && !matches!(standing, Standing::Unsigned(_));
+    let is_signed = run.is_signed(&standing);
     if let Some(work) = run.work.as_ref().filter(|_| is_signed) {
         parts.push(format!("## Report\n\n{}", Report::of(work).markdown()));
     }

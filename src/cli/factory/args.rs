@@ -58,7 +58,7 @@ pub struct Start {
 #[derive(Args)]
 pub struct Resume {
     pub run: String,
-    /// Give up the slice that was red, and build its rows again on top of the rest
+    /// Build again, on top of the rest, the slice that was red or the rows that did not pass
     #[arg(long)]
     pub rebuild: bool,
     #[command(flatten)]

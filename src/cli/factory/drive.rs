@@ -37,10 +37,12 @@ pub async fn resume(args: Resume, settings: Settings) -> Result<Ending, Error> {
     let mut settings = settings.with_flags(&args.agent);
     let mut held = hold(&args.run, &mut settings)?;
     let run = &mut held.run;
-    if matches!(
-        run.standing_now(),
-        Standing::Unsigned(_) | Standing::PendingReview | Standing::Accepted
-    ) {
+    let waits_for_a_person = match run.standing_now() {
+        Standing::Unsigned(_) | Standing::Accepted => true,
+        Standing::PendingReview => !args.rebuild,
+        Standing::Due | Standing::Asking(_) | Standing::Failed(_) => false,
+    };
+    if waits_for_a_person {
         let board = board_of(run, &settings).await?;
         let _ = factory::show(&board, run, None).await;
         return Ok(Ending::of(held.run, &board).await);
@@ -55,7 +57,7 @@ pub async fn resume(args: Resume, settings: Settings) -> Result<Ending, Error> {
     let place = Place::open(&settings, Some(&run.base)).await?;
     check_agent(&settings, &place).await?;
     run.agent = choice_of_agent(&env);
-    run.resume(args.rebuild);
+    run.resume(args.rebuild, &place.survey.project.factory);
     drive(held, place, &settings, &args.limits).await
 }
 

@@ -74,7 +74,7 @@ impl Ending {
         let (run, now) = (&self.run, self.run.read_oracle());
         let standing = run.standing(now.as_deref());
         let (mut common, code) = self.outcome(&standing);
-        let signed = run.signature.is_some() && !matches!(standing, Standing::Unsigned(_));
+        let signed = run.is_signed(&standing);
         let work = run.work.as_ref().filter(|_| signed);
         let report = match work {
             Some(work) => Report::of(work),

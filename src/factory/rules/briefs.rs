@@ -35,7 +35,7 @@ checkout of that commit, with a free port in $PORT. A probe must print something
 check than before it, and the gates that get_connection_context lists must pass. Then QA tries the \
 behaviour and reads your tests. So make the behaviour real, write tests that fail without it, and \
 leave alone the scripts that judge it. Others are working on other files, so stay in yours where you \
-can.
+can. Stay on this branch, and push nothing.
 
 End with subagent_done. If the rows leave you no way to go on, ask with caller_ping.";
 

@@ -83,9 +83,11 @@ fn is_prose(word: &str) -> bool {
 
 /// Where in `rest` the secret is that `name` introduces, as in `API_KEY=x` or `my password is x1`.
 fn value_after(name: &str, rest: &str) -> Option<Range<usize>> {
+    // Not among `NAMES`, where it would also be the end of `bypass`.
+    let is_pass = name.ends_with("_PASS");
     let name = name.to_ascii_lowercase().replace(['_', '-', '.'], "");
     let is_scheme = matches!(&*name, "bearer" | "basic");
-    let is_named = NAMES.iter().any(|ending| name.ends_with(ending));
+    let is_named = is_pass || NAMES.iter().any(|ending| name.ends_with(ending));
     if !(is_scheme || is_named || name.ends_with("key")) {
         return None;
     }
@@ -150,6 +152,7 @@ mod tests {
             ("-H 'Authorization: Bearer {}'", random.clone()),
             ("STRIPE_KEY={} npm start", random.clone()),
             ("DB_PASSWORD={} npm start", "swordfish".to_owned()),
+            ("BYPASS=true SMTP_PASS={}", "swordfish".to_owned()),
             ("{\"apiKey\": \"{}\"}", "open sesame".to_owned()),
             ("the password is {}, I think", "hunter2".to_owned()),
             ("postgres://app:{}@db/shop", "p@ss".to_owned()),

@@ -115,6 +115,10 @@ impl Run {
         }
     }
 
+    pub fn is_signed(&self, standing: &Standing) -> bool {
+        self.signature.is_some() && !matches!(standing, Standing::Unsigned(_))
+    }
+
     fn is_done(&self) -> bool {
         self.work.as_ref().is_some_and(|work| work.phase == Phase::Done)
     }
@@ -130,11 +134,15 @@ impl Run {
         Ok(())
     }
 
-    /// See [`Work::resume`].
-    pub fn resume(&mut self, rebuild: bool) {
+    /// See [`Work::resume`] and [`Work::reopen`].
+    pub fn resume(&mut self, rebuild: bool, settings: &Settings) {
         self.failure = None;
         self.draft.iter_mut().for_each(|draft| (draft.is_asking, draft.failures) = (false, 0));
-        self.work.iter_mut().for_each(|work| work.resume(rebuild));
+        let Some(work) = &mut self.work else { return };
+        work.resume(rebuild);
+        if rebuild && work.phase == Phase::Done {
+            work.reopen(settings);
+        }
     }
 
     pub fn fail(&mut self, failure: Failure) {

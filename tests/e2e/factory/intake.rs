@@ -62,7 +62,8 @@ fn a_drafter_may_ask_the_person_and_is_told_what_is_wrong_with_its_draft() {
 
     assert_eq!(asked["reason"], "In which format?");
     let run = Run { world: &world, id: asked["run"].as_str().unwrap().to_owned() };
-    world.json(&["card", "say", &run.id, "As CSV"]);
+    let said = world.finish(&["card", "say", &run.id, "As CSV"]);
+    assert_has(&said.stderr, "factory resume export-notes");
     assert_eq!(run.finish("resume").json(7)["rows"][0]["id"], "A");
 }
 

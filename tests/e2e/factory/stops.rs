@@ -172,6 +172,50 @@ fn a_signal_ends_it_in_good_order_and_says_how_to_go_on() {
 }
 
 #[test]
+fn a_timeout_or_an_edit_cuts_a_step_short_at_no_cost_to_the_rows() {
+    let world = World::with_config("[factory]\nfixes = 0\nheartbeat = '100ms'");
+    let builder = format!("{}; {BUILD}", World::pause("build"));
+    let run = Run::signed(&world, &row("A", "a"), &agent(&builder, APPROVE));
+    let resumed = run.start("resume");
+    world.wait_for_shared("build");
+
+    world.sh_in(
+        &world.root,
+        "echo More >oracle.new; cat oracle.md >>oracle.new; mv oracle.new oracle.md",
+    );
+
+    assert_has(&resumed.finish().json(7)["reason"], "was edited");
+    run.finish("sign").json(0);
+    assert_eq!(run.finish("resume --timeout 1s").json(1)["stage"], "timeout");
+    assert_eq!(world.processes(), []);
+    world.release("build");
+    assert_eq!(verdicts(&run.finish("resume").json(3)), "A=PASS");
+}
+
+#[test]
+fn after_the_end_a_rebuild_tries_again_only_the_rows_that_did_not_pass() {
+    let world = World::with_config("[factory]\nfixes = 0");
+    let rows =
+        row("A", "a") + &row("B", "b") + "| C | Stores | `grep C c >$TMPDIR/db` | c | | db |\n";
+    let builder = format!("if [ $ID != B -o -e $SHARED/mended ]; then {BUILD}; fi");
+    let run = Run::signed(&world, &rows, &agent(&builder, APPROVE));
+    assert_eq!(verdicts(&run.finish("resume").json(3)), "A=PASS B=FAIL C=TODO");
+    world.write("../shared/mended", "");
+    world.sh_in(
+        &world.repo,
+        "printf '[factory.probes]\\ndb = \"cat $TMPDIR/db\"\\n' >>conveyor.toml",
+    );
+    world.commit_and_push("List the probe");
+    assert_eq!(verdicts(&run.finish("resume").json(3)), "A=PASS B=FAIL C=TODO");
+
+    let report = run.finish("resume --rebuild").json(3);
+
+    assert_eq!(verdicts(&report), "A=PASS B=PASS C=PASS");
+    assert_eq!((run.turns("builder A"), run.turns("builder B")), (1, 2));
+    assert_eq!(run.finish("accept").json(0)["head"], report["head"]);
+}
+
+#[test]
 #[ignore = "needs real programs"]
 fn an_accept_that_the_forge_refuses_says_why_and_can_be_repeated() {
     let world = World::new();

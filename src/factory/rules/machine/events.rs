@@ -154,7 +154,7 @@ impl Work {
         let yardsticks = yardstick::among(&proof.edited, rows, commands);
         let fact = match &proof.red {
             _ if !yardsticks.is_empty() => format!(
-                "The builder changed {}, which a check or a gate judges with and no row lists. \
+                "The builder changed {}, which a check or a gate judges with and no new row lists. \
                  That must stay as the base has it.",
                 text::some_of(&yardsticks)
             ),
@@ -179,9 +179,7 @@ impl Work {
                 slice.step = Step::Ready(Approval { commit: commit.clone(), body, attachments });
                 return;
             }
-
             Review::NoVerdict(_) if *silences < REMINDERS => return *silences += 1,
-
             Review::NoVerdict(words) => (Verdict::Blocked, "QA gave no verdict", words),
             Review::Rejected(body) => {
                 let own = slice.rows.clone();

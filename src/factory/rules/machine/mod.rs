@@ -84,6 +84,11 @@ pub enum Job {
 }
 
 impl Entry {
+    fn untried(row: Row, settings: &Settings) -> Self {
+        let finding = proof::left_to_a_person(&row, settings);
+        Self { row, on_base: None, finding, fixes: 0, redo: false }
+    }
+
     pub fn passes(&self) -> bool {
         self.finding.as_ref().is_some_and(|finding| finding.verdict == proof::Verdict::Pass)
     }
@@ -112,12 +117,8 @@ impl Job {
 
 impl Work {
     pub fn new(rows: Vec<Row>, base: String, settings: Settings) -> Self {
-        let entry = |row| {
-            let finding = proof::left_to_a_person(&row, &settings);
-            Entry { row, on_base: None, finding, fixes: 0, redo: false }
-        };
         Self {
-            entries: rows.into_iter().map(entry).collect(),
+            entries: rows.into_iter().map(|row| Entry::untried(row, &settings)).collect(),
             head: base.clone(),
             phase: Phase::Baseline,
             cycle: 1,
@@ -240,6 +241,14 @@ impl Work {
             self.slices[slice].rows.iter().for_each(|row| self.entries[*row].redo = true);
         }
         self.move_on();
+    }
+
+    /// After the end, gives each row that has not passed a new start, on top of what is merged.
+    pub fn reopen(&mut self, settings: &Settings) {
+        for entry in self.entries.iter_mut().filter(|entry| !entry.passes()) {
+            *entry = Entry::untried(entry.row.clone(), settings);
+        }
+        (self.phase, self.cycle) = (Phase::Baseline, self.cycle + 1);
     }
 
     /// Starts a cycle on `rows`.

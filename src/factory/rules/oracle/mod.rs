@@ -75,15 +75,23 @@ pub fn decode(bytes: &[u8]) -> Result<String, Flaw> {
 /// The rows of every table that has the oracle's columns.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Row>, Flaw> {
     let text = decode(bytes)?;
+    if let Some(line) = table::open_comment(&text) {
+        return Err(Flaw { line, problem: "the comment never ends; close it with -->".to_owned() });
+    }
     let (mut rows, mut seen, mut first_header) = (Vec::new(), HashMap::new(), None);
     let unended_line = text.split('\n').count();
-    for Table { header, body } in table::find(&text, is_header) {
+    for Table { header, body, doubt } in table::find(&text, is_header) {
         if !is_header(header.text) {
             continue;
         }
         let columns = columns(&header)?;
         first_header.get_or_insert(header.number);
         for line in &body {
+            if doubt == Some(line.number) {
+                return Err(line.flaw(
+                    "it may head another table; put a heading above it, or remove the dashes below it",
+                ));
+            }
             if line.number == unended_line && header.text.ends_with('|') && !is_closed(line) {
                 return Err(line.flaw("the row is cut off; finish it, and end it with |"));
             }
@@ -131,7 +139,7 @@ fn names(header: &str) -> Vec<String> {
 /// Whether it heads an oracle, however flawed, and not a table about something else.
 fn is_header(line: &str) -> bool {
     let names = names(line);
-    REQUIRED.iter().filter(|wanted| names.iter().any(|name| name == *wanted)).count() > 2
+    REQUIRED.iter().filter(|wanted| names.iter().any(|name| name == *wanted)).count() > 1
 }
 
 fn columns(header: &Line) -> Result<Vec<String>, Flaw> {

@@ -9,6 +9,8 @@ pub struct Line<'a> {
 pub struct Table<'a> {
     pub header: Line<'a>,
     pub body: Vec<Line<'a>>,
+    /// The line of what may be one more row, or may head another table that is as wide.
+    pub doubt: Option<usize>,
 }
 
 /// Every table in the text. So that no row is lost, a table goes on past blank lines, comments and
@@ -19,20 +21,29 @@ pub fn find(text: &str, is_header: impl Fn(&str) -> bool) -> Vec<Table<'_>> {
     while let Some(line) = lines.next() {
         let width = |line: &Line| cells(line.text, false).len();
         let is_as_wide = tables.last().is_some_and(|table| width(&table.header) == width(&line));
-        let goes_on = is_open && (last + 1 == line.number || is_as_wide);
+        let is_next = last + 1 == line.number;
+        let goes_on = is_open && (is_next || is_as_wide);
         let rule = lines.next_if(|next| line.text.contains('|') && is_rule(next.text));
         last = rule.as_ref().unwrap_or(&line).number;
         let begins = if goes_on { is_header(line.text) } else { rule.is_some() };
         if begins {
             is_open = true;
-            tables.push(Table { header: line, body: Vec::new() });
+            tables.push(Table { header: line, body: Vec::new(), doubt: None });
         } else if let Some(table) = tables.last_mut().filter(|_| !is_rule(line.text)) {
             let starts_block = !line.text.contains('|') && line.text.starts_with(['#', '`', '~']);
             is_open = line.text.starts_with('|') || (goes_on && !starts_block);
+            table.doubt = table.doubt.or((rule.is_some() && !is_next).then_some(line.number));
             table.body.extend(is_open.then_some(line));
         }
     }
     tables
+}
+
+/// The line of a comment that hides all the rest.
+pub fn open_comment(text: &str) -> Option<usize> {
+    let lines: Vec<_> = text.split('\n').map(str::trim).collect();
+    let closed = lines.iter().rposition(|line| line.contains("-->")).map_or(0, |index| index + 1);
+    lines[closed..].iter().position(|line| line.starts_with("<!--")).map(|at| closed + at + 1)
 }
 
 /// The lines that hold something, trimmed.

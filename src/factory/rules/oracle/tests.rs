@@ -67,6 +67,17 @@ fn what_could_be_misread_is_refused_with_its_line() {
         (under_head("| A | b | false \u{202e}|| true | a |\n"), 3, "invisible"),
         (under_head(&(0..501).map(|n| format!("|{n}|b|||\n")).collect::<String>()), 503, "500"),
         (under_head(""), 1, "no rows"),
+        (under_head("| A | b | | |\n<!-- later\n| B | c | | |\n"), 4, "never ends"),
+        (
+            under_head("| A | b | | |\n\n| who | when | did | what |\n|-|-|-|-|\n"),
+            5,
+            "another table",
+        ),
+        (
+            under_head("| A | b | | |\n# More\n| id | behavoir | chek | files |\n|-|-|-|-|\n"),
+            5,
+            "no `behaviour` column",
+        ),
         (format!("Title\n\n{}", HEAD.replace("files", "paths")), 3, "no `files` column"),
         (HEAD.replace("files |", "files | probes |"), 1, "no column \"probes\""),
         (HEAD.replace("files |", "files | kind |") + "| A | b | | | old |\n", 3, "new or keep"),

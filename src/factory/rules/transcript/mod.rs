@@ -35,6 +35,9 @@ const OWN_MESSAGES: &[&str] = &[
     "Caveat: The messages below were generated",
     "This session is being continued from a previous conversation",
 ];
+/// How the result of a tool begins that the person turned down, and what comes before their reason.
+const TURNED_DOWN: &str = "The user doesn't want to proceed with this tool use.";
+const BEFORE_REASON: &str = "the user said:";
 
 #[derive(Default)]
 pub struct Reader {
@@ -69,13 +72,18 @@ struct Envelope {
 }
 
 #[derive(Deserialize)]
-struct UserLine {
-    message: Message,
+struct UserLine<C> {
+    message: Message<C>,
 }
 
 #[derive(Deserialize)]
-struct Message {
-    content: Content,
+struct Message<C> {
+    content: C,
+}
+
+#[derive(Deserialize)]
+struct ToolResult {
+    content: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -167,11 +175,8 @@ impl Reader {
     }
 
     fn on_user(&mut self, line: &[u8]) -> Result<(), Flaw> {
-        let UserLine { message } = self.parse(line)?;
-        self.keep(message.content.0)?;
-        let dialog = has(line, "\"answers\"").then(|| self.parse::<AnswerLine>(line).ok());
-        let mut answers = dialog.flatten().into_iter().flat_map(|it| it.tool_use_result.answers);
-        answers.try_for_each(|(question, answer)| self.keep(format!("({question}) {answer}")))
+        self.keep(self.parse::<UserLine<Content>>(line)?.message.content.0)?;
+        answers(line).chain(reasons(line)).try_for_each(|words| self.keep(words))
     }
 
     fn on_attachment(&mut self, line: &[u8]) -> Result<(), Flaw> {
@@ -224,6 +229,25 @@ impl Reader {
     fn flaw(&self, problem: impl Into<String>) -> Flaw {
         Flaw { line: self.line.max(1), problem: problem.into() }
     }
+}
+
+/// A line is read a second time only if it has `sign`, since tools' results are most of a file.
+fn reread<T: DeserializeOwned>(line: &[u8], sign: &str) -> impl Iterator<Item = T> {
+    has(line, sign).then(|| serde_json::from_slice(line).ok()).flatten().into_iter()
+}
+
+fn answers(line: &[u8]) -> impl Iterator<Item = String> {
+    let answers =
+        reread::<AnswerLine>(line, "\"answers\"").flat_map(|it| it.tool_use_result.answers);
+    answers.map(|(question, answer)| format!("({question}) {answer}"))
+}
+
+/// What the person typed when they turned down an edit, a command or a plan.
+fn reasons(line: &[u8]) -> impl Iterator<Item = String> {
+    let results = reread::<UserLine<Vec<ToolResult>>>(line, BEFORE_REASON);
+    results.flat_map(|it| it.message.content).filter_map(|result| {
+        Some(own_words(result.content?.strip_prefix(TURNED_DOWN)?.split_once(BEFORE_REASON)?.1))
+    })
 }
 
 fn has(line: &[u8], text: &str) -> bool {
@@ -297,79 +321,4 @@ fn replace(mut text: &str, name: &str, with: impl Fn(&str) -> &str) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn user(content: Value) -> Value {
-        json!({ "type": "user", "message": { "role": "user", "content": content } })
-    }
-
-    fn read(text: &str) -> Result<Said, Flaw> {
-        let mut reader = Reader::default();
-        text.split('\n').try_for_each(|line| reader.feed(line.as_bytes()))?;
-        reader.finish()
-    }
-
-    #[test]
-    fn all_that_the_person_said_is_kept_once_and_nothing_else_is() {
-        let with = |name: &str, value: Value, mut line: Value| {
-            line[name] = value;
-            line
-        };
-        let queue = |operation: &str, content: &str| json!({ "type": "queue-operation", "operation": operation, "content": content });
-        let queued = |prompt: Value, mode: &str| json!({ "type": "attachment", "attachment": { "type": "queued_command", "prompt": prompt, "commandMode": mode } });
-        let first =
-            with("uuid", json!("u1"), user(json!("one<system-reminder>x</system-reminder>")));
-        let result = user(json!([{ "type": "tool_result", "content": "x HALF" }]));
-        let lines = [
-            json!({ "type": "summary", "message": 7 }),
-            first.clone(),
-            first,
-            json!({ "type": "assistant", "message": { "content": [{ "type": "text", "text": "x" }] } }),
-            queue("enqueue", "two"),
-            result.clone(),
-            queue("remove", "two"),
-            queued(json!("two"), "prompt"),
-            queued(json!("x"), "task-notification"),
-            queued(json!([{ "type": "text", "text": "three" }, { "type": "image" }]), "prompt"),
-            with("isMeta", json!(true), user(json!("x"))),
-            with("isSidechain", json!(true), user(json!("x"))),
-            with("isCompactSummary", json!(true), user(json!("x"))),
-            with("toolUseResult", json!({ "answers": { "Which?": "four" } }), result),
-            user(json!([{ "type": "text", "text": "Base directory for this skill: x" }])),
-            user(json!([{ "type": "text", "text": "[Request interrupted by user]" }])),
-            user(json!("<command-name>/clear</command-name><command-args></command-args>")),
-            user(json!("<command-name>/fix</command-name> <command-args>five</command-args>")),
-            user(json!("<local-command-stdout>x</local-command-stdout>")),
-            user(json!("<pasted_content id=\"1\">six <b></pasted_content id=\"1\">")),
-            queue("enqueue", "x"),
-            queue("popAll", "x"),
-            queue("enqueue", "seven"),
-        ];
-        let file = lines.map(|line| line.to_string()).join("\r\n\r\n").replace("HALF", "\\ud83d");
-
-        let said = read(&format!("\u{feff}{file}")).unwrap().messages;
-
-        let expected = "one|two|three\n[an image]|(Which?) four|/fix five|six <b>|seven";
-        assert_eq!(said.join("|"), expected);
-    }
-
-    #[test]
-    fn a_cut_is_borne_only_at_the_end_and_only_in_the_agents_words() {
-        let (whole, agents) = (user(json!("Fix it")).to_string(), r#"{"type":"assistant","mess"#);
-        assert_eq!(read(&format!("{whole}\n{agents}\n")).unwrap().cut_at, Some(2));
-        for (text, line) in [
-            (format!("{whole}\n{agents}\n{whole}"), 2),
-            (format!("{whole}\n{}", &whole[..whole.len() - 5]), 2),
-            (format!("{whole}\n\nplain words"), 3),
-            (format!("{whole}\n[]"), 2),
-            (format!("{whole}\n{}", user(json!(7))), 2),
-            (format!("{whole}\n{}", user(json!("x".repeat(MOST_SAID)))), 2),
-            (String::new(), 1),
-        ] {
-            assert_eq!(read(&text).unwrap_err().line, line, "{text:.200}");
-        }
-    }
-}
+mod tests;
