@@ -94,15 +94,19 @@ async fn call(
 fn every_role_has_exactly_its_tools() {
     const ANYONE: &str = "get_connection_context get_task list_tasks list_subtasks read_task_chat get_tag \
                           post_to_chat ask_user upload_attachment create_suggestion";
-    const PACK: &str = "update_task create_pull_request publish_review_guide force_update_task_status report_blocked";
-    let builder = format!("{PACK} update_task_properties");
+    const PARENT: &str = "update_task subagent subagent_resume subagent_stop";
+    let pack = format!(
+        "{PARENT} create_pull_request publish_review_guide force_update_task_status report_blocked"
+    );
+    let builder = format!("{pack} update_task_properties");
+    let planner = format!("{PARENT} update_task_properties finish_planning create_subtask");
     let roles = [
-        ("discovery", "plan", "update_task update_task_properties finish_planning create_subtask"),
-        ("auto", "task", "update_task update_task_properties finish_planning create_subtask"),
+        ("discovery", "plan", &*planner),
+        ("auto", "task", &planner),
         ("chat", "plan", &builder),
         ("building", "task", &builder),
         ("building", "adhoc", &builder),
-        ("building", "pack", PACK),
+        ("building", "pack", &pack),
         ("building", "review", "submit_review"),
         ("building", "shell", ""),
     ];
