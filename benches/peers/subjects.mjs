@@ -30,7 +30,7 @@ for (const program of [BINARY, SANDBOX_AGENT, TTYD]) {
 
 export const folder = mkdtempSync(`${tmpdir()}/conveyor-peers-`);
 const running = new Set();
-process.on("SIGINT", () => process.exit(130));
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 process.on("exit", () => {
   for (const child of running) child.kill("SIGKILL");
   rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
