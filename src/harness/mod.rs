@@ -247,12 +247,9 @@ impl Agent {
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let wires = Wires { orders: order_end, events: event_end };
         if launch.role == Role::Adhoc && !harness.has_tui() {
-            const NO_TUI: &str = "This agent has no TUI. Use the chat, or open a shell.";
-            launch.terminal.print(&format!("{NO_TUI}\n"));
-            wires.emit(Event::Crashed(NO_TUI.to_owned()));
-        } else {
-            tokio::task::spawn_local(harness.drive(launch, wires));
+            launch.terminal.print("This agent has no TUI. Use the chat, or open a shell.\n");
         }
+        tokio::task::spawn_local(harness.drive(launch, wires));
         Self { orders, events }
     }
 

@@ -169,7 +169,7 @@ fn a_card_is_steered_from_a_phone_sized_window_and_reached_by_keyboard() {
 
     page.press("n");
     page.type_text(&"Unbroken".repeat(12));
-    ["Tab", "ArrowUp", "Control+Enter"].iter().for_each(|key| page.press(key));
+    ["Tab", "ArrowUp", "ArrowUp", "Control+Enter"].iter().for_each(|key| page.press(key));
     page.see(".activity", "is working");
     page.say("Second thoughts");
     page.see(".queued", "Second thoughts");

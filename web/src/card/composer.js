@@ -9,7 +9,7 @@ import { button } from "../widgets.js";
 import { isFinished, nameOf, when } from "../words.js";
 
 /** The roles whose turn a person can interrupt. */
-const STEERED = ["planner", "chat", "builder", "pack"];
+const STEERED = ["planner", "advisor", "chat", "builder", "pack", "coordinator"];
 
 /** @param {Card} card @param {Session} session @returns {Child} */
 function activity(card, { id, role, state, ownAgent }) {
