@@ -61,7 +61,7 @@ pub fn result() {
 
 /// Counts the runs of `git` and `sh`, through which the daemon starts all but its agents.
 pub fn waiting() {
-    // Long enough to hold the snapshot that follows any turn by up to 30 s.
+    // Longer than any of the daemon's periods.
     const SPAN: Duration = Duration::from_secs(60);
     let world = World::new();
     for program in ["git", "sh"] {

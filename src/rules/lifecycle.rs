@@ -83,6 +83,11 @@ impl Lifecycle {
         self.on_files_may_change(now);
     }
 
+    /// A snapshot is being taken, and only another session or a key can change a file after it.
+    pub fn on_files_settled(&mut self) {
+        self.git_flush_at = None;
+    }
+
     pub fn on_usage_changed(&mut self, now: Instant) {
         self.usage_at.get_or_insert(now.max(self.usage_allowed_at));
     }

@@ -79,6 +79,9 @@ impl Conversation {
             }
             next = Next::Idle;
         }
+        if awaits_results && session.lingering_until.get().is_none() {
+            session.retime(|lifecycle, _| lifecycle.on_files_settled());
+        }
         match next {
             Next::Idle | Next::SkipPlanning => self.rest(Status::Idle),
             Next::Report => self.settle(Report::new(Ending::Done, &self.last_words)),

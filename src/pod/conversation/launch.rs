@@ -74,6 +74,7 @@ impl Conversation {
             program: config.program.clone(),
             patience: config.start_timeout,
         };
+        own::make_room_for_result(&session);
         let agent = Agent::start(config.harness.clone(), launch);
         session.door.connect_hooks(agent.orders.clone());
         self.agent = Some((agent, role));

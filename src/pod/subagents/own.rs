@@ -1,6 +1,8 @@
 //! A subagent's own session: its worktree, its first prompt and its one result.
 
 use std::cell::Ref;
+use std::fs::File;
+use std::io::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,7 +20,7 @@ use crate::protocol::{Event, Failure, Refusal, Role, limits, vars};
 use crate::rules::backoff::Backoff;
 use crate::rules::{subagents as rules, text};
 
-const RESULT: &str = "result.json";
+const RESULT: &str = "result.jsonl";
 /// For an agent that has given its result to end its turn by itself.
 const LAST_TURN: Duration = Duration::from_secs(10);
 
@@ -129,15 +131,31 @@ pub fn settle(session: &Session, report: Report) {
         return;
     }
     let report = Report { text: fit(session, &report.text), ..report };
-    // In a file of its own, since making one is quicker than replacing one.
-    if let Err(error) = disk::save_json(&session.config.session_dir().join(RESULT), &report) {
-        tracing::error!("{error}");
-    }
+    // On a line of its own, in case an earlier write was torn.
+    append_to_result(session, &format!("\n{}", crate::protocol::encode(&report)));
     let _ = session.result.set(report);
 }
 
+/// Ahead of time, since making the file would be the slowest step on the result's way.
+pub fn make_room_for_result(session: &Session) {
+    if brief(session).is_some() {
+        append_to_result(session, "");
+    }
+}
+
+fn append_to_result(session: &Session, text: &str) {
+    let path = session.config.session_dir().join(RESULT);
+    let write = |mut file: File| file.write_all(text.as_bytes()).map_err(disk::at(&path));
+    if let Err(error) = disk::append(&path).and_then(write) {
+        tracing::error!("{error}");
+    }
+}
+
 pub fn settled(session: &Session) -> Option<Report> {
-    let stored = || disk::load_json(&session.config.session_dir().join(RESULT)).ok().flatten();
+    let stored = || {
+        let lines = disk::read(&session.config.session_dir().join(RESULT)).ok()??;
+        lines.split(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice(line).ok())
+    };
     session.result.get().cloned().or_else(stored)
 }
 
