@@ -229,7 +229,8 @@ fn clean_removes_only_what_nothing_would_miss_and_never_a_branch() {
         ("loose", "date >new".to_owned(), Some("uncommitted files: new")),
         ("secret", "date >.env".to_owned(), Some("uncommitted files: .env")),
         ("notes", "date >notes.tmp".to_owned(), Some("after it was set up: notes.tmp")),
-        ("detached", format!("git switch -qd; {}", commit("one", "1")), Some("no branch holds")),
+        // Other content, or within one second it would be the very commit that `saved` holds.
+        ("detached", format!("git switch -qd; {}", commit("two", "2")), Some("no branch holds")),
         ("locked", "git worktree lock .".to_owned(), Some("it is locked")),
         (
             "hidden",

@@ -24,7 +24,7 @@ fn the_drafter_gets_what_the_person_said_with_no_secret_and_no_noise() {
     let file = lines.map(|line| format!("{line}\r\n")).concat() + r#"{"type":"assistant","mess"#;
     world.write("../chat.jsonl", &file);
     let draft = format!("{HEAD}{}| B | Refunds | false | b | | ledger |\n", row("A", "a"));
-    world.write("../shared/draft.md", &draft);
+    world.write(world.shared.join("draft.md"), &draft);
 
     let started =
         start(&world, &["--transcript", "../chat.jsonl"], "touch a; cat $SHARED/draft.md");
@@ -52,7 +52,7 @@ fn the_drafter_gets_what_the_person_said_with_no_secret_and_no_noise() {
 #[test]
 fn a_drafter_may_ask_the_person_and_is_told_what_is_wrong_with_its_draft() {
     let world = World::new();
-    world.write("../shared/draft.md", &format!("{HEAD}{}", row("A", "a")));
+    world.write(world.shared.join("draft.md"), &format!("{HEAD}{}", row("A", "a")));
     let drafter = r#"
         if grep -q 'line 3' $SHARED/prompt; then cat $SHARED/draft.md
         elif grep -q 'As CSV' $SHARED/prompt; then sed 's/| A /| /; s/| Has/| | Has/' $SHARED/draft.md

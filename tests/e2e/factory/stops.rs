@@ -83,7 +83,7 @@ fn a_kill_in_each_phase_is_resumed() {
         World::with_config(&format!("gates = ['if {is_merged}; then {}; fi']", pause("merge")));
     let phase = format!("at=base; [ -e a ] && at=proof; {is_merged} && at=whole; {}", pause("$at"));
     let check = format!("{phase}; grep -qx A a").replace('|', "\\|");
-    world.write("../shared/draft.md", &format!("{HEAD}| A | Has A | `{check}` | a |\n"));
+    world.write(world.shared.join("draft.md"), &format!("{HEAD}| A | Has A | `{check}` | a |\n"));
     let builder = format!(
         "if [ $CONVEYOR_ROLE = planner ]; then {}; cat $SHARED/draft.md
          else echo kept >>$SHARED/seen-$(ls loose); touch loose; {}; echo A >a; fi",
@@ -200,7 +200,7 @@ fn after_the_end_a_rebuild_tries_again_only_the_rows_that_did_not_pass() {
     let builder = format!("if [ $ID != B -o -e $SHARED/mended ]; then {BUILD}; fi");
     let run = Run::signed(&world, &rows, &agent(&builder, APPROVE));
     assert_eq!(verdicts(&run.finish("resume").json(3)), "A=PASS B=FAIL C=TODO");
-    world.write("../shared/mended", "");
+    world.write(world.shared.join("mended"), "");
     world.sh_in(
         &world.repo,
         "printf '[factory.probes]\\ndb = \"cat $TMPDIR/db\"\\n' >>conveyor.toml",
