@@ -81,6 +81,8 @@ fn a_person_takes_a_card_from_a_sentence_to_a_diff() {
     page.see(".reading", "One new file.");
     page.see("aside", "$0.");
 
+    // Opening the tab resizes the terminal, and an agent that is just leaving does not paint again.
+    page.see(".column.needs", "Yours to merge");
     page.tab("Builder");
     page.see(".console", "has handed its work over");
     page.see(".xterm-rows", "Built.");

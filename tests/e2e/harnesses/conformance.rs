@@ -120,6 +120,12 @@ fn a_conversation_resumes_after_a_kill_and_on_another_machine(kind: Kind) {
     card.order("say", &["Now wait"]);
     bench.world.wait_for_shared("tool");
 
+    if matches!(kind, Kind::Claude | Kind::Headless) {
+        // Killed before it has written the message down, it would rightly be given it again.
+        let search =
+            "find . -path '*/projects/*.jsonl' -exec grep -l 'Now wait' {} + 2>/dev/null || true";
+        wait_until("the transcript", || !bench.world.sh_in(&bench.world.root, search).is_empty());
+    }
     let agent = bench.world.wait_for_shared("agent");
     let ours = bench.world.processes().into_iter().find(|(pid, _)| pid.to_string() == agent);
     signal(ours.expect("the agent is not of this world").0, libc::SIGKILL);
