@@ -7,8 +7,8 @@ mod rights;
 use serde_json::{Value, json};
 
 use crate::rig::model::{
-    Model, Script, bash, building, call, held, offered, open_pull_request, planning, say, tool,
-    tool_results,
+    Model, Script, bash, building, call, held, mending, offered, open_pull_request, planning, say,
+    tool, tool_results,
 };
 use crate::rig::node::{MAIN, NodeBoard, card, jwt};
 use crate::rig::{Process, World, assert_has};
@@ -36,13 +36,7 @@ fn a_card_goes_from_planner_to_builder_through_a_red_gate_to_a_pull_request() {
     let world = World::with_config(
         r#"gates = ["grep -q right flag.txt || { echo the flag is wrong; exit 1; }"]"#,
     );
-    let builder = vec![
-        bash("echo wrong >flag.txt"),
-        open_pull_request(),
-        bash("echo right >flag.txt"),
-        open_pull_request(),
-        say("Done."),
-    ];
+    let builder = mending();
     let model =
         Model::for_world(&world, Script { planner: planning(), builder, ..Script::default() });
 

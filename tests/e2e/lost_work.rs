@@ -2,7 +2,7 @@
 
 use crate::publishing::{added_files, teammate_pushes};
 use crate::rig::served::{Launch, Served};
-use crate::rig::{Process, World, assert_has, signal, wait_until};
+use crate::rig::{Process, World, assert_has, wait_until};
 
 const BRANCH: &str = World::BRANCH;
 const WIP: &str = "conveyor-wip/conveyor/do-the-thing";
@@ -56,7 +56,7 @@ impl Pods {
     fn lose_after(&self, script: &str) {
         let pod = self.start("old", script);
         self.wait_for_snapshot("old");
-        kill_all(&self.world, self.board.process.pid());
+        self.world.kill_all_but(Some(self.board.process.pid()));
         pod.finish();
     }
 
@@ -67,12 +67,6 @@ impl Pods {
     fn wait_for_chat(&self, text: &str) {
         wait_until(text, || self.world.chat(&self.launch.card).contains(text));
     }
-}
-
-fn kill_all(world: &World, spared: i32) {
-    let doomed = || world.processes().into_iter().map(|(pid, _)| pid).filter(|pid| *pid != spared);
-    doomed().for_each(|pid| signal(pid, libc::SIGSTOP));
-    wait_until("every process end", || doomed().map(|pid| signal(pid, libc::SIGKILL)).count() == 0);
 }
 
 fn stop(pod: Process) {
@@ -289,7 +283,7 @@ fn a_local_run_resumes_with_its_edits_however_it_was_cut_short() {
         wait_until("the pod end by itself", || world.processes().is_empty());
     };
     let kill_everything = |world: &World, run: Process| {
-        kill_all(world, 0);
+        world.kill_all_but(None);
         run.finish();
         world.write(".git/index.lock", "");
     };

@@ -97,14 +97,6 @@ fn run(world: &World) -> Process {
     world.start(&["run", "--card", PACK, "--json", "--agent-command", AGENT])
 }
 
-fn kill_all_but(world: &World, spared: Option<i32>) {
-    let doomed = || world.processes().into_iter().filter(|(pid, _)| Some(*pid) != spared);
-    doomed().for_each(|(pid, _)| signal(pid, libc::SIGSTOP));
-    wait_until("every process end", || {
-        doomed().map(|(pid, _)| signal(pid, libc::SIGKILL)).count() == 0
-    });
-}
-
 #[test]
 fn one_pod_commits_each_child_and_goes_on_at_the_right_one_on_another_machine() {
     let world = World::new();
@@ -115,7 +107,7 @@ fn one_pod_commits_each_child_and_goes_on_at_the_right_one_on_another_machine() 
     world.wait_for_shared("second");
     assert_eq!(statuses(&world), "Open ReviewDev Open InProgress");
 
-    kill_all_but(&world, Some(board.process.pid()));
+    world.kill_all_but(Some(board.process.pid()));
     world.release("second");
     let _pod = launch.start_pod(&world, "new", AGENT);
 
@@ -137,7 +129,7 @@ fn a_local_run_merges_a_gated_pull_request_for_each_child_and_resumes_after_a_ki
         "another run",
     );
 
-    kill_all_but(&world, None);
+    world.kill_all_but(None);
     world.release("second");
     let report = run(&world).finish().json(0);
 

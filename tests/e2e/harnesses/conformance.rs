@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::bench::{Bench, Kind};
 use crate::claude::BUILD;
-use crate::rig::model::{Script, Step, bash, building, call, open_pull_request, planning, say};
+use crate::rig::model::{
+    Script, Step, bash, building, call, mending, open_pull_request, planning, say,
+};
 use crate::rig::{World, assert_has, signal, wait_until};
 
 macro_rules! for_every_harness {
@@ -53,13 +55,7 @@ fn turns_take_a_card_from_a_planner_that_cannot_write_to_a_pull_request(kind: Ki
         open_pull_request(),
     ];
     planner.extend(planning());
-    let builder = vec![
-        bash("echo wrong >flag.txt"),
-        open_pull_request(),
-        bash("echo right >flag.txt"),
-        open_pull_request(),
-        say("Done."),
-    ];
+    let builder = mending();
     let gates = r#"gates = ["grep -q right flag.txt"]"#;
     let bench = Bench::new(kind, gates, Script { planner, builder, ..Script::default() });
     let world = &bench.world;

@@ -39,7 +39,7 @@ fn in_one_pod() {
     let _killed = Process::start(&mut launch.pod(&world, "pod"));
     model.wait_until_held();
 
-    kill_all_but(&world, Some(board.process.pid()));
+    world.kill_all_but(Some(board.process.pid()));
     let _pod = Process::start(&mut launch.pod(&world, "pod"));
 
     wait_for_pull_request(&world);
@@ -57,7 +57,7 @@ fn in_a_checkout() {
     let _killed = world.start(&["run", "--card", PACK]);
     model.wait_until_held();
 
-    kill_all_but(&world, None);
+    world.kill_all_but(None);
 
     assert_eq!(world.json(&["run", "--card", PACK])["outcome"], "pr_open");
     assert_built(&world, true);
@@ -78,7 +78,7 @@ fn fanned_out() {
     model.wait_until_held();
     wait_until("the first landed", || world.card("first")["status"] == "ReviewDev");
 
-    kill_all_but(&world, Some(board.process.pid()));
+    world.kill_all_but(Some(board.process.pid()));
 
     wait_for_pull_request(&world);
     assert_built(&world, true);

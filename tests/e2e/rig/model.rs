@@ -60,6 +60,17 @@ pub fn building() -> Vec<Step> {
     vec![bash("echo on >flag.txt"), open_pull_request(), say("Built.")]
 }
 
+/// The steps of a builder whose `flag.txt` is right only at the second try.
+pub fn mending() -> Vec<Step> {
+    vec![
+        bash("echo wrong >flag.txt"),
+        open_pull_request(),
+        bash("echo right >flag.txt"),
+        open_pull_request(),
+        say("Done."),
+    ]
+}
+
 /// The steps of a planner that does all that it must.
 pub fn planning() -> Vec<Step> {
     vec![

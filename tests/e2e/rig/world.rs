@@ -221,6 +221,16 @@ impl World {
         fs::write(self.shared.join(format!("{name}.go")), "").unwrap();
     }
 
+    /// Ends the world's processes as a lost machine does: none has time to notice another's end.
+    pub fn kill_all_but(&self, spared: Option<i32>) {
+        let pids = || self.processes().into_iter().map(|(pid, _)| pid);
+        let doomed = || pids().filter(|pid| Some(*pid) != spared);
+        doomed().for_each(|pid| signal(pid, libc::SIGSTOP));
+        wait_until("every process end", || {
+            doomed().map(|pid| signal(pid, libc::SIGKILL)).count() == 0
+        });
+    }
+
     /// The pid and environment of every live process that was started in this world.
     pub fn processes(&self) -> Vec<(i32, String)> {
         let mark = format!("SHARED={}\0", self.shared.display());
