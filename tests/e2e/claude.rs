@@ -7,11 +7,11 @@ mod rights;
 use serde_json::{Value, json};
 
 use crate::rig::model::{
-    Model, Script, bash, building, call, held, mending, offered, open_pull_request, planning, say,
-    tool, tool_results,
+    Model, Script, bash, building, call, first_with, held, mending, offered, open_pull_request,
+    planning, say, tool, tool_results,
 };
 use crate::rig::node::{MAIN, NodeBoard, card, jwt};
-use crate::rig::{Process, World, assert_has};
+use crate::rig::{Process, World, assert_has, wait_for};
 
 pub const BUILD: &[&str] = &["run", "Do the thing", "--json", "--mode", "building"];
 
@@ -126,7 +126,10 @@ fn each_role_has_its_own_prompt_and_tools() {
 
         let _running = start_pod(&world, runner, mode);
 
-        let request = model.wait_for_request(ask);
+        let request = match runner {
+            "review" => wait_for(ask, || first_with(&model.side_requests(), ask)),
+            _ => model.wait_for_request(ask),
+        };
         assert_has(&request["system"], duty);
         assert_has(&request["messages"], "All of it.");
         assert_eq!(telling_tools(&request), tools, "{runner} on {mode}");

@@ -121,7 +121,7 @@ fn a_dormant_agent_has_no_process_and_a_message_resumes_its_conversation() {
 #[test]
 #[ignore = "needs real programs"]
 fn a_new_pod_on_another_path_resumes_from_the_boards_transcript() {
-    let world = World::new();
+    let world = World::with_config("review = false");
     let model = held_halfway(&world);
     let board = Served::start(&world);
     let launch = board.new_card(&world, "building");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Run, fact, verdicts};
-use crate::rig::model::{Model, Script, Step, bash, offers, say, tool};
+use crate::rig::model::{Model, Script, Step, bash, first_with, offers, say, tool};
 use crate::rig::{Process, World, assert_has, wait_for};
 
 const SERVER: &str = r#"
@@ -130,7 +130,8 @@ fn a_real_transcript_becomes_four_proven_slices_and_one_pull_request() {
     (1..=4).for_each(|count| drop(resumed.wait_for_logs("QA approves", count)));
     let report = resumed.finish().json(3);
 
-    let drafted_from = model.wait_for_request("Draft an oracle")["messages"].to_string();
+    let requests = model.side_requests();
+    let drafted_from = first_with(&requests, "Draft an oracle").unwrap()["messages"].to_string();
     assert_has(&drafted_from, &format!("password=[masked] to see.\\n\\n{FOLLOW_UP}"));
     assert!(
         !["tr0ub4dor", "tool-noise", "agent's guess"].iter().any(|it| drafted_from.contains(it))
@@ -141,7 +142,9 @@ fn a_real_transcript_becomes_four_proven_slices_and_one_pull_request() {
         report["slices"].as_array().unwrap().iter().map(|it| it["after"].clone()).collect();
     assert_eq!(after, [json!([]), json!([1]), json!([]), json!([])]);
     assert_eq!(world.finish(&["card", "file", &run.id, "about.html"]).stdout, "<h1>About</h1>");
-    for request in model.requests().iter().filter(|request| offers(request, "submit_review")) {
+    let by_qa: Vec<_> = requests.iter().filter(|it| offers(it, "submit_review")).collect();
+    assert!(by_qa.len() >= 4);
+    for request in by_qa {
         assert!(
             !request.to_string().contains("secret recipe") && !offers(request, "read_task_chat")
         );

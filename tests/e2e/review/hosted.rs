@@ -307,10 +307,8 @@ fn on_gitea_one_run_goes_through_red_ci_and_requested_changes_to_the_merge() {
     let report = run.finish().json(0);
     assert_eq!(report["merge_commit"], gitea.get("/pulls/1")["merge_commit_sha"]);
     assert_eq!((merged_file(&world), world.processes()), ("better\n1".to_owned(), vec![]));
-    let last_of = |tool: &str| {
-        model.requests().iter().rfind(|r| r["tools"].to_string().contains(tool)).unwrap()["messages"].to_string()
-    };
-    let (built, reviewed) = (last_of("__create_pull_request"), last_of("__submit_review"));
+    let built = model.last_conversation();
+    let reviewed = model.side_requests().last().unwrap()["messages"].to_string();
     assert!(
         ["echo red", "The check unit is red", "Say it better."]
             .iter()

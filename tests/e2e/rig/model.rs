@@ -106,6 +106,8 @@ impl Script {
 struct Playback {
     script: Script,
     requests: Vec<Value>,
+    /// Those of reviewers and subagents, which come at any time between the others.
+    side_requests: Vec<Value>,
     /// Dropping it releases the step that is held.
     hold: Option<oneshot::Sender<()>>,
 }
@@ -113,7 +115,9 @@ struct Playback {
 impl Playback {
     fn next_step(&mut self, request: &Value) -> Step {
         let tools = offered(request);
-        if !tools.is_empty() {
+        if offers(request, "submit_review") || offers(request, "subagent_done") {
+            self.side_requests.push(request.clone());
+        } else if !tools.is_empty() {
             self.requests.push(request.clone());
         }
         let (script, said) = (&mut self.script, request["messages"].to_string());
@@ -201,17 +205,20 @@ impl Model {
         self
     }
 
-    /// The requests that offered tools, which are those of a conversation, each with the
-    /// `credential` that it came with.
+    /// The requests of the card's own conversation, each with the `credential` that it came with.
     pub fn requests(&self) -> Vec<Value> {
         self.playback.lock().unwrap().requests.clone()
+    }
+
+    /// The requests of reviewers and subagents. No other method sees them.
+    pub fn side_requests(&self) -> Vec<Value> {
+        self.playback.lock().unwrap().side_requests.clone()
     }
 
     /// Waits for the first request whose messages have `text` in them.
     #[track_caller]
     pub fn wait_for_request(&self, text: &str) -> Value {
-        let has_it = |request: &&Value| request["messages"].to_string().contains(text);
-        wait_for(text, || self.playback.lock().unwrap().requests.iter().find(has_it).cloned())
+        wait_for(text, || first_with(&self.playback.lock().unwrap().requests, text))
     }
 
     #[track_caller]
@@ -232,6 +239,11 @@ impl Model {
     pub fn last_conversation(&self) -> String {
         self.requests().last().expect("no request was made")["messages"].to_string()
     }
+}
+
+/// The first of `requests` whose messages have `text` in them.
+pub fn first_with(requests: &[Value], text: &str) -> Option<Value> {
+    requests.iter().find(|request| request["messages"].to_string().contains(text)).cloned()
 }
 
 pub fn offered(request: &Value) -> Vec<&str> {

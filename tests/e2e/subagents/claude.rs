@@ -33,11 +33,7 @@ fn claude_delegates_answers_a_call_for_help_and_merges_the_work() {
     assert_eq!(world.finish(BUILD).json(0)["outcome"], "pr_open");
 
     assert_eq!(world.remote_git(&format!("show {}:shed", World::BRANCH)), "green");
-    let requests = model.requests();
-    let last_with = |name| requests.iter().rfind(|it| offered(it).contains(&name)).unwrap();
-    let (parent, painter) =
-        (last_with("mcp__conveyor__subagent"), last_with("mcp__conveyor__caller_ping"));
-    let told = parent["messages"].to_string();
+    let (told, painter) = (model.last_conversation(), &model.side_requests().pop().unwrap());
     assert_eq!(
         [told.matches("Which colour?").count(), told.matches("It is green.").count()],
         [1, 1]
