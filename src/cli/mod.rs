@@ -28,7 +28,7 @@ use crate::process::{self, Env};
 use crate::protocol::vars;
 use crate::rules::outcome::Outcome;
 use args::{Args, Command};
-use settings::Settings;
+pub use settings::Settings;
 
 /// Why a command did not do its job, in words for the person who gave it.
 type Error = Box<dyn std::error::Error>;

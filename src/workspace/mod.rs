@@ -49,7 +49,7 @@ pub use checkout::Checkout;
 pub use ci::MergeCheck;
 pub use file_modes::FileModes;
 pub use lock::Lock;
-pub use project::NamedAgent;
+pub use project::{NamedAgent, Project};
 pub use publish::{Publication, PublishError, Route};
 pub use record::{Pin, Record};
 pub use review::ReviewCheckout;
