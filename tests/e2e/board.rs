@@ -1,7 +1,6 @@
 //! Our own board: what it checks on every call and route, and what it does about a silent pod.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use conveyor_agent::connection::{self, Connection, Endpoint, Http, Incoming, Method};
@@ -288,10 +287,16 @@ fn past_a_limit_the_board_refuses() {
             children += 1;
         }
         assert_eq!(children, 200);
-        let flood = async {
-            while call(&planner, "f", "merge", json!({})).await.unwrap_err().code != 429 {}
+        // On many connections, since one call at a time might not reach the limit within its minute.
+        let mut connections = Vec::new();
+        for _ in 0..50 {
+            connections.push(caller.connect(&lease["sessionId"], &lease["token"]).await.unwrap());
+        }
+        let flood = async |connection| {
+            while call(connection, "f", "merge", json!({})).await.unwrap_err().code != 429 {}
         };
-        tokio::time::timeout(PATIENCE + Duration::from_secs(60), flood).await.unwrap();
+        let floods = futures_util::future::join_all(connections.iter().map(flood));
+        tokio::time::timeout(2 * PATIENCE, floods).await.unwrap();
     });
 }
 
@@ -347,7 +352,8 @@ fn the_janitor_parks_a_silent_pod_and_the_next_one_goes_on_from_its_snapshot() {
     let launch = board.new_card(&world, "building");
     let pod =
         launch.start_pod(&world, "first", &format!("echo one >file; {}", World::pause("working")));
-    pod.wait_for_log("snapshot saved");
+    let saved = format!("show conveyor-wip/{}:file || true", World::BRANCH);
+    crate::rig::wait_until("a snapshot", || world.remote_git(&saved) == "one");
     pod.signal(libc::SIGSTOP);
 
     launch.wait_for_card(&world, "the card reopened", |card| card["status"] == "Open");
@@ -356,6 +362,10 @@ fn the_janitor_parks_a_silent_pod_and_the_next_one_goes_on_from_its_snapshot() {
     pod.signal(libc::SIGCONT);
     world.release("working");
     assert_eq!(pod.finish().code, Some(2));
+    // A pod that is at work may be silent for longer than that.
+    drop(board);
+    world.unset("CONVEYOR_JANITOR_TIMEOUT");
+    let board = Served::start(&world);
     let next = board.claim(&world, &launch.card);
     let _pod = next.start_pod(&world, "second", "echo two >>file");
     next.wait_for_card(&world, "the pull request", |card| card["status"] == "ReviewPR");
@@ -368,12 +378,12 @@ fn run_uses_a_served_board_and_outlasts_its_restart() {
     let board = Served::start(&world);
     let run = world.start_build(&format!("{}; echo hi >file", World::pause("working")));
     world.wait_for_shared("working");
-    let address = board.address().to_owned();
+
     drop(board);
     world.release("working");
     run.wait_for_log("The work goes on");
 
-    let _board = Served::listen(&world, &address);
+    let _board = Served::start(&world);
 
     assert_eq!(run.finish().json(0)["outcome"], "pr_open");
     assert!(!world.state.join("board").exists());

@@ -111,11 +111,14 @@ fn a_usage_limit_is_waited_out_and_the_turn_goes_on_once() {
 fn a_background_task_outlasts_the_idle_timeout() {
     let world = World::new();
     world.set("CONVEYOR_IDLE_TIMEOUT", "1s");
-    let job = json!({ "command": "sleep 4; echo on >flag.txt", "run_in_background": true });
+    let command = format!("{}; sleep 2; echo on >flag.txt", World::pause("job"));
+    let job = json!({ "command": command, "run_in_background": true });
     let steps = vec![call("Bash", job), say("Waiting for it."), open_pull_request(), say("Built.")];
     let model = Model::for_world(&world, Script::builder(steps));
 
     let (board, _pod) = start_pod(&world, "task", "building");
+    board.wait(MAIN, "stored", |event| event["text"] == "Waiting for it.");
+    world.release("job");
 
     board.wait_for_status(MAIN, "dormant", 1);
     assert_eq!(world.remote_git(&format!("show {}:flag.txt", World::BRANCH)), "on");

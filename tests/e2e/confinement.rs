@@ -104,7 +104,8 @@ fn gates_setup_hooks_and_filters_have_a_builders_limits() {
         pod.env("CONVEYOR_STATE_DIR", &world.state).env("CONVEYOR_AGENT_COMMAND", plant),
     );
 
-    launch.wait_for_card(&world, "ReviewPR", |card| card["status"] == "ReviewPR");
+    // The check of the merge result runs them all again.
+    launch.wait_for_card(&world, "a check", |card| card["pullRequest"]["checks"][0].is_object());
     pod.signal(libc::SIGTERM);
     pod.finish();
     for name in ["setup", "gate", "hook", "filter"] {

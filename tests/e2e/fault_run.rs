@@ -205,24 +205,14 @@ impl Trial {
             KillChild => return kill_first(&self.world, "CONVEYOR_PARENT=session"),
             KillPod => self.end_process(pod),
             LosePod => {
-                let board_tree = format!("BOARD={}", self.world.root.display());
-                crate::rig::wait_until("the pod gone", || {
-                    let others = self
-                        .world
-                        .processes()
-                        .into_iter()
-                        .filter(|(_, env)| !env.contains(&board_tree));
-                    // What the remote runs for a push is the remote's, and outlives a pod.
-                    let ours = others.filter(|(pid, _)| !is_remote_side(*pid, &self.world));
-                    ours.map(|(pid, _)| signal(pid, libc::SIGKILL)).count() == 0
-                });
+                self.world.kill_all_but(self.board.as_ref().map(|board| board.process.pid()));
                 self.note_loss(&card);
                 self.end_process(pod);
                 pod.disk += "+";
             }
             KillBoard => {
-                let address = self.board.take().unwrap().address().to_owned();
-                self.board = Some(Served::listen(&self.world, &address));
+                self.board = None;
+                self.board = Some(Served::start(&self.world));
             }
             CutLink => self.relay.cut(),
             StallLink => self.relay.stall(),
@@ -334,10 +324,6 @@ impl Drop for Trial {
             eprintln!("--- card {}:\n{}\n{:#}", self.cards_taken, self.story.join("\n"), self.view);
         }
     }
-}
-
-fn is_remote_side(pid: i32, world: &World) -> bool {
-    fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|dir| dir.starts_with(&world.origin))
 }
 
 fn setting(name: &str, default: u64) -> u64 {

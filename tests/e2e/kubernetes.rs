@@ -47,8 +47,9 @@ impl Team {
     }
 
     fn serve(&self, template: &str) -> Served {
-        let args = ["--launcher=kubernetes", "--namespace=conveyor-pods", "--listen=127.0.0.1:0"];
-        Served::with_args(&self.world, &[&args[..], &["--pod-template", template]].concat())
+        let args =
+            ["--launcher=kubernetes", "--namespace=conveyor-pods", "--pod-template", template];
+        Served::launching(&self.world, &args)
     }
 
     fn serve_as_shipped(&self) -> Served {

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use serde_json::{Value, json};
 
 use crate::rig::served::{PROJECT_TOKEN, Served, newest_worker};
-use crate::rig::{World, assert_has, signal, wait_for, wait_until};
+use crate::rig::{Port, World, assert_has, signal, wait_for, wait_until};
 
 /// Each card's builder notes its daemon's pid and waits to be released by the card's id.
 const AGENT: &str = r#"
@@ -126,6 +126,7 @@ fn pods_outlive_the_board_and_the_next_one_supervises_them() {
     let pids = [&kept, &killed].map(|card| daemons(&world, card, 1)[0]);
     board.process.signal(libc::SIGTERM);
     assert_eq!(board.process.finish().code, Some(0));
+    let _free = Port::at(board.url.trim_start_matches("http://"));
 
     let _board = serve(&world, &[]);
     signal(pids[1], libc::SIGKILL);
@@ -171,9 +172,14 @@ fn a_stopped_pods_clone_is_removed_and_a_message_launches_another_from_its_snaps
 fn a_conflict_launches_a_pod_for_a_pull_request_whose_own_has_ended() {
     let world = World::with_config("review = false");
     world.set("CONVEYOR_DORMANT_TIMEOUT", "200ms");
-    let _board = serve(&world, &["--agent-command", "echo ours >file"]);
+    let agent = ["--agent-command", "echo ours >file"];
+    let board = serve(&world, &agent);
     let card = start(&world, "Do the thing");
     let first = wait_for_state(&world, &card, "ended")["pullRequest"]["head"].clone();
+    // The next pod must outlast the board's look at the conflict.
+    drop(board);
+    world.unset("CONVEYOR_DORMANT_TIMEOUT");
+    let _board = serve(&world, &agent);
 
     world.write("file", "theirs\n");
     world.commit_and_push("Meanwhile");

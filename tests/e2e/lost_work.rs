@@ -24,7 +24,8 @@ struct Pods {
 
 impl Pods {
     fn new() -> Self {
-        let world = World::new();
+        // A reviewer would run the builder's script too.
+        let world = World::with_config("review = false");
         world.set("CONVEYOR_SNAPSHOT_INTERVAL", "100ms");
         let board = Served::start(&world);
         Self { launch: board.new_card(&world, "building"), board, world }

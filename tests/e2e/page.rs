@@ -31,7 +31,7 @@ fn a_person_takes_a_card_from_a_sentence_to_a_diff() {
     ];
     let model = Model::for_world(&world, Script { planner, builder, ..Script::default() });
     world.set("SHELL", "/bin/sh");
-    let board = Served::with_args(&world, &["--listen", "127.0.0.1:0"]);
+    let board = Served::launching(&world, &[]);
     let page = Browser::signed_in(&world, &board, "");
 
     page.push("Write the first card");
@@ -143,11 +143,10 @@ fn the_page_and_its_terminal_go_on_after_the_board_restarts() {
     page.type_text("one\n");
     page.see(".xterm-rows", "got-one");
 
-    let address = board.address().to_owned();
     drop(board);
     page.see(".offline", "can't be reached");
     page.see(".console", "Connecting");
-    let _board = Served::listen(&world, &address);
+    let _board = Served::start(&world);
     new_card(&world, "Made afterwards", "auto");
 
     page.see(".tile", "Made afterwards");
@@ -164,7 +163,7 @@ fn the_page_and_its_terminal_go_on_after_the_board_restarts() {
 fn a_card_is_steered_from_a_phone_sized_window_and_reached_by_keyboard() {
     let world = World::new();
     world.set("CONVEYOR_AGENT_COMMAND", World::pause("turn"));
-    let board = Served::with_args(&world, &["--listen", "127.0.0.1:0"]);
+    let board = Served::launching(&world, &[]);
     let page = Browser::signed_in(&world, &board, "");
     page.command("resize", json!([360, 700]));
     page.see(".empty", "No cards yet");
@@ -264,7 +263,7 @@ fn a_service_shows_its_log_and_its_port_has_a_preview_link() {
 fn a_parent_is_fanned_out_and_a_running_card_is_cancelled() {
     let world = World::new();
     world.set("CONVEYOR_AGENT_COMMAND", "echo I am the $CONVEYOR_ROLE");
-    let board = Served::with_args(&world, &["--listen", "127.0.0.1:0"]);
+    let board = Served::launching(&world, &[]);
     let table = format!("Parent\n| Row | Count |\n|---|--:|\n| {} | 7 |", "Unbroken".repeat(30));
     let parent = new_card(&world, &table, "auto");
     world.json(&["card", "new", "First", "--parent", &parent]);

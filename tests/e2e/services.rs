@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use crate::rig::served::{Launch, Served};
-use crate::rig::{Process, World, assert_has, wait_until};
+use crate::rig::{Port, Process, World, assert_has, wait_until};
 use crate::viewers::{api, block_on};
 
 struct Pod {
@@ -48,7 +48,9 @@ fn setup_runs_beside_the_planner_and_before_the_builder_and_its_files_are_no_one
         "touch installed; echo Fetching; {}; echo setup >>$SHARED/order",
         World::pause("setup")
     );
-    let world = World::with_config(&format!("setup = {setup:?}\nstart = 'echo Up; sleep 600'"));
+    let world = World::with_config(&format!(
+        "review = false\nsetup = {setup:?}\nstart = 'echo Up; sleep 600'"
+    ));
     let script = "until [ -e installed ]; do sleep 0.02; done; echo $CONVEYOR_ROLE >>$SHARED/order
                   [ $CONVEYOR_ROLE = planner ] || touch mine";
     let pod = start(&world, "discovery", script);
@@ -185,10 +187,6 @@ fn with_node(config: &str) -> World {
     world
 }
 
-fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
-
 #[test]
 #[ignore = "needs real programs"]
 fn the_ports_of_services_and_of_a_builders_jobs_come_and_go_and_no_others_appear() {
@@ -225,7 +223,8 @@ fn the_ports_of_services_and_of_a_builders_jobs_come_and_go_and_no_others_appear
 #[ignore = "needs real programs"]
 fn in_a_codespace_a_port_is_public_only_if_listed_and_once_gh_has_made_it_so() {
     for gh_works in [true, false] {
-        let open = free_port();
+        let reserved = Port::any();
+        let open = reserved.number();
         let both =
             format!("{} & {}", listen("open", "127.0.0.1", open), listen("shut", "127.0.0.1", 0));
         let world = with_node(&format!("start = {both:?}\n[ports]\npublic = [{open}]"));

@@ -36,6 +36,11 @@ impl Card {
         self.world.json(&[&["card", verb, &self.launch.card], more].concat())
     }
 
+    #[track_caller]
+    fn interrupt(&self) {
+        self.world.interrupt(&self.launch.card);
+    }
+
     /// Returns the id that the message has in the queue.
     #[track_caller]
     fn say(&self, text: &str) -> String {
@@ -129,7 +134,7 @@ fn an_interrupt_ends_the_turn_with_all_its_processes_and_nothing_follows() {
         let card = Card::start(World::new(), &["--mode", mode], script);
         let job = card.world.wait_for_shared("job");
 
-        card.order("interrupt", &[]);
+        card.interrupt();
 
         let shown = card.settle("idle");
         assert!(!is_alive(&card.world, &job));
@@ -149,7 +154,7 @@ fn after_an_interrupt_the_queued_message_has_a_whole_turn() {
     card.world.wait_for_shared("turn");
     card.say("Instead, do this");
 
-    card.order("interrupt", &[]);
+    card.interrupt();
 
     assert_eq!(card.settle("dormant")["status"], "ReviewPR");
     card.world.remote_git(&format!("show {}:second", World::BRANCH));
@@ -164,7 +169,7 @@ fn an_interrupt_ends_the_gates_whoever_asked_for_the_pull_request() {
         let card = Card::start(world, &["--mode", "building"], &format!("touch mine; {ending}"));
         let gate = card.world.wait_for_shared("gate");
 
-        card.order("interrupt", &[]);
+        card.interrupt();
 
         assert_eq!(card.settle("idle")["status"], "InProgress");
         wait_until("the gate end", || !is_alive(&card.world, &gate));
@@ -235,7 +240,7 @@ const AGENTS: &str = "[agents.terse]\ninstructions = 'Be terse.'\n\
 #[test]
 fn a_named_agents_instructions_reach_the_planner_and_its_builder() {
     for (variable, heard) in [("", ["terse", "terse"]), ("fussy", ["fussy", "terse"])] {
-        let world = World::with_config(AGENTS);
+        let world = World::with_config(&format!("review = false\n{AGENTS}"));
         world.set("CONVEYOR_AGENT_NAME", variable);
         let script = "grep ^Be $CONVEYOR_PROMPT_FILE >>$SHARED/heard; touch mine";
 

@@ -150,7 +150,7 @@ fn a_viewer_that_keeps_up_gets_every_byte_to_the_shells_last_and_the_pod_ends_wi
 #[ignore = "needs real programs"]
 fn a_stalled_viewer_blocks_nothing_and_gets_a_gap() {
     let script = format!(
-        "trap 'printf interrupted; read _' INT; {}; head -c 200000000 /dev/zero; echo >$SHARED/flooded; yes",
+        "trap 'printf interrupted; read _' INT; {}; head -c 200000000 /dev/zero; (echo >$SHARED/flooded; exec yes)",
         World::pause("start")
     );
     let Shell { board, pod, world } = Shell::running(&script);

@@ -51,10 +51,9 @@ impl Stage {
 
     /// Kills the board, and starts it again once `meanwhile` has returned.
     fn restart_board(self, meanwhile: impl FnOnce(&World)) -> Self {
-        let address = self.board.address().to_owned();
         drop(self.board);
         meanwhile(&self.world);
-        Self { board: Served::listen(&self.world, &address), ..self }
+        Self { board: Served::start(&self.world), ..self }
     }
 
     async fn connect(&self) -> Viewer {

@@ -60,9 +60,17 @@ function answer(request, url, body) {
   return { status, headers: { ...headers, etag }, body: whole };
 }
 
+// `like` is a method and a path's end, such as "PUT /merge".
+function isLike({ method, path }, like) {
+  const [wanted, end] = like.split(" ");
+  return method === wanted && path.endsWith(end);
+}
+
 // Returns nothing where the reply is to be lost.
 function answerWithFaults(request, url, body) {
-  const fits = ({ method, end }) => method === request.method && url.pathname.endsWith(end);
+  const fits = (fault) =>
+    isLike({ method: request.method, path: url.pathname }, fault.request) &&
+    (!fault.after || requests.some((earlier) => isLike(earlier, fault.after)));
   const due = faults.filter((fault) => fits(fault) && --fault.nth <= 0 && fault.times-- > 0);
   for (const { script, label } of due) {
     if (script) execSync(script, { stdio: "pipe" });

@@ -1,7 +1,7 @@
 //! A real Gitea on loopback, with one repository.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::host::{Host, Note, REPOSITORY, Verdict, Who, request, send};
-use crate::rig::{Process, World, real_programs, wait_for, wait_until};
+use crate::rig::{Port, Process, World, real_programs, wait_for, wait_until};
 
 const NOBODY: u32 = 65534;
 const SETTINGS: &str = "
@@ -47,7 +47,9 @@ impl Gitea {
     pub fn start(world: &World) -> Self {
         let folder = install();
         let home = folder.path();
-        configure(home, 1);
+        let reserved = Port::any();
+        let port = reserved.number();
+        configure(home, port);
         run(home, "migrate");
         let tokens = [Who::Bot, Who::Maintainer, Who::Stranger].map(|who| {
             let name = who.login();
@@ -57,7 +59,11 @@ impl Gitea {
             let is_token = |word: &&str| word.len() == 40;
             said.split_whitespace().find(is_token).expect(&said).to_owned()
         });
-        let (port, process) = (0..5).find_map(|_| serve(home)).expect("Gitea did not start");
+        let mut process = Process::start(&mut command(home, "web"));
+        wait_until("Gitea listen", || {
+            assert!(process.is_running(), "Gitea did not start");
+            TcpStream::connect(reserved.address()).is_ok()
+        });
         let gitea = Self { port, tokens, _process: process, folder };
         let repository = json!({ "name": "sample", "default_branch": "main" });
         let token = gitea.token(Who::Maintainer);
@@ -124,16 +130,6 @@ fn install() -> TempDir {
 fn configure(home: &Path, port: u16) {
     let address = format!("HTTP_PORT = {port}\nROOT_URL = http://127.0.0.1:{port}/");
     fs::write(home.join("app.ini"), format!("[server]\n{address}{SETTINGS}")).unwrap();
-}
-
-/// Nothing if another program took the port first.
-fn serve(home: &Path) -> Option<(u16, Process)> {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    configure(home, port);
-    let mut process = Process::start(&mut command(home, "web"));
-    let is_listening = || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok();
-    wait_until("Gitea listen", || is_listening() || !process.is_running());
-    process.is_running().then_some((port, process))
 }
 
 fn is_root() -> bool {

@@ -64,12 +64,17 @@ impl Github {
 
     /// For the `nth` request from now (1 is the next) like `"PUT /merge"`: a method and a path's end.
     pub fn once(&self, request: &str, nth: u32, fault: Fault) {
-        self.inject(request, nth, 1, fault);
+        self.inject(None, request, nth, 1, fault);
+    }
+
+    /// The same, counted from the first request like `first`.
+    pub fn once_after(&self, first: &str, request: &str, nth: u32, fault: Fault) {
+        self.inject(Some(first), request, nth, 1, fault);
     }
 
     /// For every such request, until [`Self::heal`].
     pub fn always(&self, request: &str, fault: Fault) {
-        self.inject(request, 1, u32::MAX, fault);
+        self.inject(None, request, 1, u32::MAX, fault);
     }
 
     pub fn heal(&self) {
@@ -85,8 +90,7 @@ impl Github {
         all
     }
 
-    fn inject(&self, request: &str, nth: u32, times: u32, fault: Fault) {
-        let (method, end) = request.split_once(' ').unwrap();
+    fn inject(&self, after: Option<&str>, request: &str, nth: u32, times: u32, fault: Fault) {
         let (effect, value) = match fault {
             Fault::Refuse(status, message, headers) => {
                 let body = json!({ "message": message });
@@ -96,8 +100,7 @@ impl Github {
             Fault::Run(script) => ("script", script.into()),
             Fault::Label(name) => ("label", name.into()),
         };
-        let fault =
-            json!({ "method": method, "end": end, "nth": nth, "times": times, effect: value });
+        let fault = json!({ "after": after, "request": request, "nth": nth, "times": times, effect: value });
         self.control("fault", fault);
     }
 

@@ -190,7 +190,7 @@ fn a_cancel_is_repeated_until_it_is_heeded_and_nothing_is_allowed_meanwhile() {
     let card = bench.open("chat");
     bench.world.wait_for_shared("up");
 
-    card.order("interrupt", &[]);
+    card.interrupt();
 
     card.wait_for_terminal("Interrupted.");
     assert!(heard(&bench.world, "session/cancel").len() >= 2);

@@ -113,6 +113,11 @@ impl Card<'_> {
         self.world.json(&[&["card", verb, &self.launch.card], more].concat());
     }
 
+    #[track_caller]
+    pub fn interrupt(&self) {
+        self.world.interrupt(&self.launch.card);
+    }
+
     /// All that its agent has said, a line for each reply.
     pub fn replies(&self) -> String {
         let request = json!({ "card": self.launch.card });

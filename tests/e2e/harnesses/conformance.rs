@@ -97,7 +97,7 @@ fn an_interrupt_ends_the_turn_and_its_command_and_the_next_message_is_heard(kind
     let (card, world) = (bench.open("chat"), &bench.world);
     let tool = world.wait_for_shared("tool");
 
-    card.order("interrupt", &[]);
+    card.interrupt();
 
     assert!(!card.settle("").contains("As you wish."));
     wait_until("the command end", || world.processes().iter().all(|it| it.0.to_string() != tool));

@@ -65,7 +65,7 @@ fn an_interrupt_before_the_first_answer_keeps_the_card_in_the_conversation() {
     bench.model().wait_until_held();
     card.order("say", &["Try this instead"]);
 
-    card.order("interrupt", &[]);
+    card.interrupt();
 
     let heard = bench.wait_for_prompt("Try this instead").concat();
     assert_eq!(heard.matches("# Do the thing").count(), 1, "{heard}");

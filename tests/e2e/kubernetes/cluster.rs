@@ -1,11 +1,10 @@
 //! A real etcd, API server and controller manager on loopback, with `deploy/` applied.
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::rig::{Process, World, real_programs, wait_for, wait_until};
+use crate::rig::{Port, Process, World, real_programs, wait_for, wait_until};
 
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
 pub const CORE: &str = "/api/v1/namespaces/conveyor-pods";
@@ -36,8 +35,8 @@ impl Cluster {
             let mut command = world.program(real_programs().join("kubernetes/bin").join(program));
             Process::start(command.args(args.split_whitespace()).current_dir(&folder))
         };
-        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [store, peers, port] = listeners.map(|it| it.local_addr().unwrap().port());
+        let ports = [(); 3].map(|()| Port::any());
+        let [store, peers, port] = ports.each_ref().map(Port::number);
         let (store, url) =
             (format!("http://127.0.0.1:{store}"), format!("https://127.0.0.1:{port}"));
 
@@ -65,7 +64,9 @@ impl Cluster {
             run(&format!("kubectl --kubeconfig=admin apply --warnings-as-errors -k {DEPLOY}"));
         let applied = applied.finish();
         assert_eq!(applied.code, Some(0), "{applied:?}");
-        wait_for("the pods' account", || admin.get(&format!("{CORE}/serviceaccounts/default")));
+        for namespace in [CORE, "/api/v1/namespaces/conveyor"] {
+            wait_for("its account", || admin.get(&format!("{namespace}/serviceaccounts/default")));
+        }
 
         let cluster = Self { folder, url, _processes: [controllers, server, etcd] };
         world.set("KUBECONFIG", cluster.account("board"));

@@ -4,7 +4,7 @@ use super::*;
 
 pub fn serve(world: &World, args: &[&str]) -> Served {
     world.set("CONVEYOR_POLL_INTERVAL", "50ms");
-    Served::with_args(world, &[&["--listen", "127.0.0.1:0"], args].concat())
+    Served::launching(world, args)
 }
 
 fn world_with(agent: &str) -> World {

@@ -27,7 +27,7 @@ fn a_run_whose_turn_is_interrupted_waits_for_a_message() {
         ));
         world.wait_for_shared("turn");
 
-        world.json(&["card", "interrupt", "do-the-thing"]);
+        world.interrupt("do-the-thing");
         run.wait_for_log("waiting for a message");
         world.json(&["card", "say", "do-the-thing", "two"]);
 

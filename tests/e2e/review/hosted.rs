@@ -103,8 +103,10 @@ fn only_the_pushed_commit_counts_for_checks_and_approval() {
 
     run.wait_for_log("Pull request #1 updated");
     let scene = Scene { github, world };
+    let awaited = || scene.world.card("do-the-thing")["pullRequest"]["standing"]["on"].take();
+    wait_until("the builder rest", || awaited() == "CI to start");
     scene.poll();
-    assert_eq!(scene.world.card("do-the-thing")["pullRequest"]["standing"]["on"], "CI to start");
+    assert_eq!(awaited(), "CI to start");
     scene.github.add_job(&head(&scene.world), "unit", Some("success"), "");
     assert_held(&run.finish().json(3), "no verdict");
     assert_eq!(scene.merges(), 0);
@@ -164,15 +166,10 @@ fn a_hold_label_that_appears_after_the_decision_still_stops_the_merge() {
     let scene = Scene::new();
     let busy = "Base branch was modified. Review and try the merge again.";
     scene.github.once("PUT /merge", 1, Fault::Refuse(405, busy, json!({})));
-    let run = scene.world.start(
-        &[&["run", "--json", "--until", "merged", "--agent-command", BUILDER], NEW_CARD].concat(),
-    );
-    run.wait_for_log("Pull request #1 opened");
-    scene.github.add_job(&head(&scene.world), "unit", Some("success"), "");
-    wait_until("the first try", || !scene.github.requests("PUT /merge").is_empty());
-
     // Turned away once, the board decides again on one read, and the next is its last before merging.
-    scene.github.once("GET /labels", 2, Fault::Label("needs-review"));
+    scene.github.once_after("PUT /merge", "GET /labels", 2, Fault::Label("needs-review"));
+    let (run, head) = scene.run();
+    scene.github.add_job(&head, "unit", Some("success"), "");
 
     assert_held(&run.finish().json(3), "needs-review");
     assert_eq!(scene.merges(), 0);

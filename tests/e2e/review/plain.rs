@@ -239,7 +239,7 @@ fn nothing_is_merged_over_a_builder_whose_turn_was_interrupted() {
     world.wait_for_shared("review");
     world.json(&["card", "say", "do-the-thing", "One more line."]);
     world.wait_for_shared("turn");
-    world.json(&["card", "interrupt", "do-the-thing"]);
+    world.interrupt("do-the-thing");
     run.wait_for_log("interrupted");
 
     world.release("review");

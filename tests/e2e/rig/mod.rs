@@ -2,6 +2,7 @@
 
 pub mod model;
 pub mod node;
+mod port;
 mod process;
 pub mod served;
 mod world;
@@ -9,6 +10,7 @@ mod world;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use port::Port;
 pub use process::{Finished, Process, signal};
 pub use world::World;
 

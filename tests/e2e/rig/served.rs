@@ -22,13 +22,14 @@ pub struct Launch {
 
 impl Served {
     /// Serves the world's remote. From here on the world's commands use this board.
+    /// After an earlier one, it is that board restarted.
     pub fn start(world: &World) -> Self {
-        Self::listen(world, "127.0.0.1:0")
+        Self::launching(world, &["--launcher", "none"])
     }
 
-    /// On the address of an earlier one, it is that board restarted.
-    pub fn listen(world: &World, address: &str) -> Self {
-        Self::with_args(world, &["--launcher", "none", "--listen", address])
+    /// The same, with a launcher: the local one, unless `args` name another.
+    pub fn launching(world: &World, args: &[&str]) -> Self {
+        Self::with_args(world, &[&["--listen", &world.port.address()], args].concat())
     }
 
     pub fn with_args(world: &World, args: &[&str]) -> Self {

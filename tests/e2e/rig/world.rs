@@ -1,7 +1,7 @@
 //! A scratch home, a checkout and its remote, with an environment that has nothing of the machine's.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +10,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Finished, Process, signal, wait_until};
+use super::served::newest_worker;
+use super::{Finished, Port, Process, signal, wait_for, wait_until};
 
 pub struct World {
     pub root: PathBuf,
@@ -22,6 +23,8 @@ pub struct World {
     pub origin: PathBuf,
     /// `$SHARED`: a folder that every agent may write to, to talk to the test.
     pub shared: PathBuf,
+    /// Where its board listens, through any restart.
+    pub port: Port,
     env: RefCell<BTreeMap<String, OsString>>,
     _folder: tempfile::TempDir,
 }
@@ -64,6 +67,7 @@ impl World {
             repo,
             origin,
             shared,
+            port: Port::any(),
             env: RefCell::default(),
             _folder: folder,
         };
@@ -154,6 +158,13 @@ impl World {
         lines.iter().map(|line| line["text"].as_str().unwrap()).collect::<Vec<_>>().join("\n")
     }
 
+    /// Waits until the board has heard of a turn, which may be after its agent has begun.
+    #[track_caller]
+    pub fn interrupt(&self, name: &str) {
+        wait_until("a turn", || newest_worker(&self.card(name))["state"]["status"] == "working");
+        self.json(&["card", "interrupt", name]);
+    }
+
     /// Runs a shell script that must succeed, and returns its trimmed output.
     #[track_caller]
     pub fn sh_in(&self, dir: &Path, script: &str) -> String {
@@ -208,8 +219,8 @@ impl World {
     /// Waits until a file in `$SHARED` has a whole line, and returns it trimmed.
     #[track_caller]
     pub fn wait_for_shared(&self, name: &str) -> String {
-        wait_until(&format!("$SHARED/{name}"), || self.shared_text(name).ends_with('\n'));
-        self.shared_text(name).trim_end().to_owned()
+        let whole = || Some(self.shared_text(name)).filter(|text| text.ends_with('\n'));
+        wait_for(&format!("$SHARED/{name}"), whole).trim_end().to_owned()
     }
 
     /// Shell text that writes its pid to `$SHARED/NAME` and waits for [`Self::release`].
@@ -222,13 +233,28 @@ impl World {
     }
 
     /// Ends the world's processes as a lost machine does: none has time to notice another's end.
-    pub fn kill_all_but(&self, spared: Option<i32>) {
-        let pids = || self.processes().into_iter().map(|(pid, _)| pid);
-        let doomed = || pids().filter(|pid| Some(*pid) != spared);
-        doomed().for_each(|pid| signal(pid, libc::SIGSTOP));
-        wait_until("every process end", || {
-            doomed().map(|pid| signal(pid, libc::SIGKILL)).count() == 0
-        });
+    /// The remote and this board are other machines, so a git of theirs leaves no lock behind.
+    pub fn kill_all_but(&self, board: Option<i32>) {
+        let boards_git = format!("GIT_DIR={}/", self.root.join("board").display());
+        let others = || {
+            let is_other =
+                |(pid, env): &(i32, String)| Some(*pid) != board && !env.contains(&boards_git);
+            self.processes().into_iter().filter(is_other).map(|(pid, _)| pid)
+        };
+        let mut stopped = BTreeSet::new();
+        while let new @ [_, ..] =
+            &others().filter(|pid| stopped.insert(*pid)).collect::<Vec<_>>()[..]
+        {
+            new.iter().for_each(|pid| signal(*pid, libc::SIGSTOP));
+        }
+        let is_remotes = |pid: &i32| {
+            fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|dir| dir.starts_with(&self.origin))
+        };
+        let (remotes, doomed): (Vec<_>, Vec<_>) = stopped.iter().copied().partition(is_remotes);
+        remotes.iter().for_each(|pid| signal(*pid, libc::SIGCONT));
+        doomed.iter().for_each(|pid| signal(*pid, libc::SIGKILL));
+        // A push that was under way has then landed or not, for good.
+        wait_until("every process end", || !others().any(|pid| stopped.contains(&pid)));
     }
 
     /// The pid and environment of every live process that was started in this world.

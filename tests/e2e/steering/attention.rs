@@ -6,7 +6,7 @@ use crate::rig::{signal, wait_for};
 /// Starts "Do the thing" on a board that launches its own pods.
 fn serve_and_start(world: &World, agent: &str) -> Served {
     world.set("CONVEYOR_AGENT_COMMAND", agent);
-    let board = Served::with_args(world, &["--listen", "127.0.0.1:0"]);
+    let board = Served::launching(world, &[]);
     world.json(&["card", "new", "Do the thing"]);
     world.json(&["card", "start", "do-the-thing"]);
     board

@@ -34,7 +34,7 @@ fn an_interrupt_ends_a_running_command_and_the_same_conversation_goes_on() {
     let (card, model) = start("", &["--mode", "building"], Script::builder(steps));
     let tool = card.world.wait_for_shared("tool");
 
-    card.order("interrupt", &[]);
+    card.interrupt();
 
     card.settle("idle");
     crate::rig::wait_until("the command end", || !is_alive(&card.world, &tool));
@@ -53,7 +53,7 @@ fn an_interrupt_before_the_first_answer_does_not_cost_the_agent_its_card() {
     model.wait_until_held();
     card.say("Try this instead");
 
-    card.order("interrupt", &[]);
+    card.interrupt();
 
     let heard = prompts(&model.wait_for_request("Try this instead")).concat();
     assert_eq!(heard.matches("# Do the thing").count(), 1, "{heard}");

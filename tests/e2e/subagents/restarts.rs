@@ -9,20 +9,6 @@ fn daemon(world: &World, mode: &str) -> i32 {
     world.processes().into_iter().find(|(_, environment)| environment.contains(&mark)).unwrap().0
 }
 
-/// Kills a pod with all that it runs.
-fn lose(world: &World, pod: Process) {
-    let is_pods = |(_, environment): &(i32, String)| !environment.contains("BOARD=");
-    wait_until("the pod's end", || {
-        let left: Vec<_> = world.processes().into_iter().filter(is_pods).collect();
-        // Stopped first, so that none of them saves on seeing another go.
-        for number in [libc::SIGSTOP, libc::SIGKILL] {
-            left.iter().for_each(|(pid, _)| signal(*pid, number));
-        }
-        left.is_empty()
-    });
-    drop(pod);
-}
-
 fn paused_in_a_worktree() -> String {
     let task = format!("echo once >>log; {}; echo Finished.", World::pause("working"));
     agent(&start_in("side", &task), "date >done")
@@ -96,12 +82,12 @@ fn a_result_given_while_the_board_is_away_comes_once_it_is_back() {
     let launch = board.new_card(&world, "building");
     let _pod = launch.start_pod(&world, "pod", &paused_in_a_worktree());
     world.wait_for_shared("working");
-    let address = board.address().to_owned();
+
     drop(board);
 
     world.release("working");
     wait_until("its snapshot", || world.remote_git("branch").contains("conveyor-wip/side"));
-    let _board = Served::listen(&world, &address);
+    let _board = Served::start(&world);
 
     launch.wait_for_card(&world, "a pull request", |card| card["status"] == "ReviewPR");
     assert_one_result(&world);
@@ -118,12 +104,12 @@ fn a_worktree_comes_back_from_its_snapshot_in_another_pod() {
         World::pause("working")
     );
     let script = agent(&start_in("side", &task), "date >done");
-    let pod = launch.start_pod(&world, "first", &script);
+    let _lost = launch.start_pod(&world, "first", &script);
     world.wait_for_shared("working");
     let saved = || world.sh_in(&world.origin, "git ls-tree --name-only conveyor-wip/side || :");
     wait_until("its snapshot", || saved().contains("loose"));
     assert!(!saved().contains("installed"));
-    lose(&world, pod);
+    world.kill_all_but(Some(board.process.pid()));
 
     let _pod = launch.start_pod(&world, "second", &script);
 
@@ -142,10 +128,10 @@ fn a_parent_in_another_pod_finds_finished_work_and_its_snapshot_goes_once_it_is_
     let launch = board.new_card(&world, "building");
     let task = start_in("side", "date >kept; git add kept; git commit -qm Kept");
     let script = agent(&format!("{task}; {}", World::pause("busy")), ":");
-    let pod = launch.start_pod(&world, "first", &script);
+    let _lost = launch.start_pod(&world, "first", &script);
     wait_until("the result", || world.chat(&launch.card).contains("subagent-1 is done"));
     assert_has(world.remote_git("branch"), "conveyor-wip/side");
-    lose(&world, pod);
+    world.kill_all_but(Some(board.process.pid()));
 
     let merge = r#"cat "$CONVEYOR_PROMPT_FILE" >>$SHARED/told; git merge -q side"#;
     let _pod = launch.start_pod(&world, "second", merge);

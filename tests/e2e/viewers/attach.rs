@@ -188,7 +188,7 @@ fn keys_and_sizes_reach_a_shell_that_was_opened_beside_an_agent() {
     seat.wait_for("Ctrl-Q detaches");
     seat.press("stty size\r");
     seat.wait_for("24 100");
-    seat.press("until stty size | grep '20 70'; do sleep 0.02; done; echo re''sized; sleep 1000\r");
+    seat.press("until stty size | grep '20 70'; do sleep 0.02; done; (echo re''sized; exec cat)\r");
     seat.pty.master.resize(PtySize { rows: 20, cols: 70, ..PtySize::default() }).unwrap();
     seat.wait_for("resized");
     seat.press("\x03");

@@ -57,7 +57,7 @@ fn characters_that_come_a_byte_at_a_time_are_exact_live_in_replay_and_in_the_cas
 #[test]
 fn a_cast_has_the_pods_own_times_and_sizes_though_no_one_watched() {
     let stage = Stage::new(&format!(
-        "stty -echo; printf a; echo >$SHARED/up; read _; printf b; sleep 0.5; printf c; {}; printf d",
+        "stty -echo; printf a; echo >$SHARED/up; read _; printf b; {}; sleep 0.5; printf c",
         World::pause("live")
     ));
     let pod = stage.pod();
@@ -71,6 +71,7 @@ fn a_cast_has_the_pods_own_times_and_sizes_though_no_one_watched() {
         viewer.send(Command::Input { data: Bytes("\n".into()) }).await;
         stage.shared("live").await;
     });
+    crate::rig::wait_until("the second", || Cast::of(&stage.world, "do-the-thing").text() == "ab");
     stage.world.release("live");
     pod.finish();
 

@@ -72,7 +72,7 @@ fn those_who_keep_up_get_every_byte_beside_one_who_has_stalled() {
 fn two_hundred_megabytes_past_a_stalled_viewer_block_nothing_and_leave_a_gap() {
     let stage = Stage::new(
         "trap 'printf interrupted; read _' INT; printf '>'; read _
-        head -c 200000000 /dev/zero; echo >$SHARED/flooded; yes",
+        head -c 200000000 /dev/zero; (echo >$SHARED/flooded; exec yes)",
     );
     let pod = stage.pod();
     block_on(async {
