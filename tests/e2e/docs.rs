@@ -342,6 +342,16 @@ fn each_command_is_listed_and_each_example_parses() {
 }
 
 #[test]
+fn each_invariant_names_modules_that_exist() {
+    for row in table("architecture", "Invariant") {
+        for module in quoted(&row[1]) {
+            let path = Path::new("src").join(module.replace("::", "/"));
+            assert!(path.is_dir() || path.with_extension("rs").exists(), "{module}");
+        }
+    }
+}
+
+#[test]
 fn each_link_leads_to_a_file_and_a_heading_and_the_readme_to_every_page() {
     let readme = fs::read_to_string("README.md").unwrap();
     for (path, text) in all_pages() {
