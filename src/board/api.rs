@@ -1,9 +1,6 @@
 //! Answers a person's requests, whether they come over HTTP or from the same process.
 
-use std::time::Duration;
-
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
 
 use super::store::Tx;
 use super::subagents::{self, Caller};
@@ -11,9 +8,8 @@ use super::{Board, Settings, backlog, cards, children, leases, mail, packs, surf
 use crate::protocol::api::*;
 use crate::protocol::calls::Empty;
 use crate::protocol::{self, Card, CardStatus, Refusal};
+use crate::rules::card::{check_not_factorys, check_unfinished};
 
-const LONG_POLL: Duration = Duration::from_secs(20);
-const FEED_PAGE: u32 = 500;
 const TIMELINE_PAGE: u32 = 200;
 /// A list has the end of each card's chat, and `showCard` has all of it.
 const CHAT_IN_LISTS: u32 = 20;
@@ -118,6 +114,10 @@ impl Board {
         action: impl FnOnce(&Tx, Card) -> Result<(), Refusal>,
     ) -> Result<CardView, Refusal> {
         self.write(|tx| action(tx, tx.card(card)?))?;
+        self.view(card)
+    }
+
+    fn view(&self, card: &str) -> Result<CardView, Refusal> {
         self.read(|tx| views::card(tx, tx.card(card)?, CHAT_IN_LISTS))
     }
 
@@ -132,7 +132,7 @@ impl Board {
 
     fn stop(&self, card: &str) -> Result<CardView, Refusal> {
         if self.write(|tx| surface::take_back(tx, &tx.card(card)?))? {
-            return self.act(card, |_, _| Ok(()));
+            return self.view(card);
         }
         let lease = self.read(|tx| leases::running(tx, &tx.card(card)?))?;
         // No one would hear the order, and nothing of ours will start that pod again.
@@ -160,61 +160,13 @@ impl Board {
                 ..Claim::default()
             })?),
             (false, None) => {
+                self.read(|tx| check_not_factorys(&tx.card(&card)?))?;
                 return Err(Refusal::conflict(format!(
                     "the embedded board starts no pods; use `run --card {card}`, or `serve`"
                 )));
             }
         };
-        Ok(Started { view: self.act(&card, |_, _| Ok(()))?, lease })
-    }
-
-    /// Looks until there is news, for `limit` at most, and returns the last look.
-    pub(super) async fn wait_for<T>(
-        &self,
-        limit: Duration,
-        look: impl Fn(&Tx) -> Result<(T, bool), Refusal>,
-    ) -> Result<T, Refusal> {
-        let (mut changed, deadline) = (self.0.changed.subscribe(), Instant::now() + limit);
-        loop {
-            let (seen, is_news) = self.read(&look)?;
-            if is_news || timeout_at(deadline, changed.changed()).await.is_err() {
-                return Ok(seen);
-            }
-        }
-    }
-
-    async fn watch_board(&self, after: i64) -> Result<BoardNews, Refusal> {
-        let Settings { project, launches, .. } = &self.0.settings;
-        let look = |tx: &Tx| {
-            let changed = tx.cards_changed_since(after)?;
-            let cursor = changed.last().map_or(after, |(version, _)| *version);
-            let cards = changed.into_iter().map(|(version, card)| views::tile(tx, version, card));
-            let news = BoardNews {
-                project: project.clone(),
-                launches: *launches,
-                cursor,
-                cards: cards.collect::<Result<_, _>>()?,
-            };
-            Ok((news, cursor > after || after < 0))
-        };
-        self.wait_for(LONG_POLL, look).await
-    }
-
-    async fn watch_card(&self, card: &str, after: i64) -> Result<CardView, Refusal> {
-        let id = self.read(|tx| tx.card(card))?.id;
-        self.wait_for(LONG_POLL, |tx| Ok(((), tx.version(&id)? > after))).await?;
-        self.read(|tx| views::card(tx, tx.card(&id)?, 0))
-    }
-
-    async fn follow(&self, lease: &str, after: i64, wait: bool) -> Result<News, Refusal> {
-        let look = |tx: &Tx| {
-            let entries = tx.feed(&tx.session(lease)?.card, after, FEED_PAGE)?;
-            let sessions = views::sessions(tx, tx.sessions_of_lease(lease)?)?;
-            let (more, is_news) =
-                (entries.len() == FEED_PAGE as usize, !wait || !entries.is_empty());
-            Ok((News { more, entries, sessions }, is_news))
-        };
-        self.wait_for(LONG_POLL, look).await
+        Ok(Started { view: self.view(&card)?, lease })
     }
 }
 
@@ -233,11 +185,11 @@ fn close(tx: &Tx, mut card: Card, status: CardStatus) -> Result<(), Refusal> {
         return Ok(());
     }
     if status == CardStatus::Cancelled {
-        crate::rules::card::check_unfinished(&card)?;
+        check_unfinished(&card)?;
     }
     (card.status, card.question) = (Some(status), None);
     tx.save_card(&card)?;
     packs::on_status(tx, &card)?;
-    tx.post(&card.id, leases::SYSTEM, &format!("A person has marked this card {status}."))?;
+    tx.note(&card.id, &format!("A person has marked this card {status}."))?;
     tx.lease_of(&card.id)?.map_or(Ok(()), |lease| leases::stop(tx, &lease))
 }

@@ -4,7 +4,7 @@ use super::leases;
 use super::store::Tx;
 use crate::protocol::api::Backlog;
 use crate::protocol::surface::Pending;
-use crate::protocol::{Card, CardStatus, CardSummary, Refusal};
+use crate::protocol::{Card, CardStatus, Refusal};
 use crate::rules::queue::{self, Cards, Facts};
 use crate::rules::{self, text};
 
@@ -17,7 +17,7 @@ pub(super) fn read(tx: &Tx, request: &Backlog) -> Result<Vec<Pending>, Refusal> 
         Some(_) => card.parent_task_id == request.parent,
         None => cards.is_item(card),
     };
-    let unfinished = all.iter().filter(|card| rules::card::check_unfinished(card).is_ok());
+    let unfinished = all.iter().filter(|card| !rules::card::is_finished(card));
     let mut backlog = Vec::new();
     for card in unfinished.filter(is_asked_for) {
         let (sessions, awaited) = (tx.sessions_of_card(&card.id)?, cards.awaited(card));
@@ -26,9 +26,9 @@ pub(super) fn read(tx: &Tx, request: &Backlog) -> Result<Vec<Pending>, Refusal> 
         let holder = lease.map(|lease| lease.terms.place.as_str());
         let facts = Facts { holder, has_mail: !mail.is_empty(), pack: cards.pack_of(card) };
         let in_review = awaited.iter().filter(|it| it.status == Some(CardStatus::ReviewPr));
-        let (id, slug, title) = (card.id.clone(), card.slug.clone(), card.title.clone());
+
         backlog.push(Pending {
-            card: CardSummary { id, slug, title, status: card.status },
+            card: card.summary(),
             obstacle: queue::obstacle(card, &awaited, facts, request),
             awaits: in_review.map(|earlier| earlier.id.clone()).collect(),
             ours: sessions.iter().any(|session| session.terms.place == place),

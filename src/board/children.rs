@@ -1,7 +1,7 @@
 //! The sessions under a lease: the handoff to a builder, reviewers, and people's terminals.
 
-use super::leases::{SYSTEM, give_pod, open, reopen, running, set_status};
-use super::store::{Session, Tx};
+use super::leases::{give_pod, open, reopen, running, set_status};
+use super::store::{Lane, Session, Tx};
 use super::subagents;
 use crate::protocol::subagents::{Profile, Report};
 use crate::protocol::{
@@ -14,7 +14,7 @@ use crate::rules::{self, text};
 /// The live session that builds, making a child of the lease if there is none.
 pub(super) fn builder(tx: &Tx, lease: &Session) -> Result<Session, Refusal> {
     let sessions = tx.sessions_of_lease(&lease.id)?;
-    if let Some(builder) = sessions.into_iter().find(|s| s.live && s.lane() == "build") {
+    if let Some(builder) = sessions.into_iter().find(|s| s.live && s.lane() == Lane::Build) {
         return Ok(builder);
     }
     let terms = lease.terms.clone();
@@ -136,12 +136,12 @@ pub(super) fn end_orphan(
     (child.live, child.status) = (false, Status::Failed(Failure::transient(Stage::Pod, &reason)));
     subagents::ended(tx, child, Report::from(&Failure::transient(Stage::Pod, &reason)))?;
     tx.save_session(child)?;
-    tx.post(&child.card, SYSTEM, &reason)?;
+    tx.note(&child.card, &reason)?;
     tx.tend(&child.card);
     if child.role == Role::Review && parent.pod.is_some() && child.pod.is_none() {
         let opened =
             open(tx, &child.card, Some(&parent.id), child.mode, child.role, child.terms.clone())?;
         give_pod(tx, Session { reviews: child.reviews.clone(), ..opened })?;
     }
-    if child.lane() == "build" { reopen(tx, &child.card) } else { Ok(()) }
+    if child.lane() == Lane::Build { reopen(tx, &child.card) } else { Ok(()) }
 }

@@ -1,8 +1,8 @@
 //! The card of a factory run. The run's own process says what is on it, and when it is proposed.
 
+use super::Board;
 use super::store::Tx;
 use super::watcher::{Care, Wanted};
-use super::{Board, leases};
 use crate::protocol::api::{Present, Propose};
 use crate::protocol::calls::Empty;
 use crate::protocol::{Card, Refusal};
@@ -16,7 +16,7 @@ pub(super) fn present(tx: &Tx, present: Present) -> Result<Empty, Refusal> {
     let card = Card { plan, base_branch: Some(base), factory: badge, ..tx.card(&card)? };
     rules::card::check_size(&card)?;
     tx.save_card(&card)?;
-    news.map_or(Ok(()), |news| tx.post(&card.id, leases::SYSTEM, &news)).map(|()| Empty {})
+    news.map_or(Ok(()), |news| tx.note(&card.id, &news)).map(|()| Empty {})
 }
 
 impl Board {

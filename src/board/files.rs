@@ -19,7 +19,7 @@ impl Board {
     }
 
     fn transcript_path(&self, session: &Session) -> PathBuf {
-        self.path("transcripts", &[&session.card, session.lane()])
+        self.path("transcripts", &[&session.card, session.lane().name()])
     }
 
     pub(super) fn store_upload(

@@ -6,13 +6,11 @@ use super::watcher::Care;
 use crate::process;
 use crate::protocol::api::Claim;
 use crate::protocol::{
-    AgentMode, Card, CardStatus, Event, Push, Refusal, Role, RunnerMode, Standing, Status,
+    AgentMode, Card, CardStatus, Event, Push, Refusal, Role, RunnerMode, SYSTEM, Standing, Status,
     Timestamp, Until,
 };
 use crate::rules::mode::ModeController;
 use crate::rules::{self, text};
-
-pub(super) const SYSTEM: &str = "system";
 
 pub(super) fn claim(
     tx: &Tx,
@@ -47,7 +45,7 @@ fn claim_apart_from(
         return Err(Refusal::conflict(format!("someone else has just worked on {}", card.slug)));
     }
 
-    card.pull_request.take_if(|pull| pull.standing == Standing::Closed);
+    card.forget_closed_pull();
     start_over(tx, &mut card)?;
     card.agent_mode = claim.mode.or(card.agent_mode);
     card.base_branch = claim.base.or(card.base_branch);
@@ -70,7 +68,7 @@ fn claim_apart_from(
     }
     card.question = None;
     tx.save_card(&card)?;
-    tx.post(&id, SYSTEM, &format!("Claimed, and running {}.", session.terms.place))?;
+    tx.note(&id, &format!("Claimed, and running {}.", session.terms.place))?;
     Ok((card, session))
 }
 
@@ -92,7 +90,7 @@ pub(super) fn open(
     let session = unsaved(tx, card, lease, mode, role, terms);
     tx.save_session(&session)?;
     tx.announce(card, SYSTEM, &Event::Changed)?;
-    if matches!(session.lane(), "plan" | "build") {
+    if session.lane().hears_card() {
         tx.adopt_mail(&session)?;
     }
     Ok(session)
@@ -210,7 +208,7 @@ pub(super) fn release(tx: &Tx, lease: &Session, note: Option<&str>) -> Result<()
         })?;
     }
     if let Some(note) = note {
-        tx.post(&lease.card, SYSTEM, note)?;
+        tx.note(&lease.card, note)?;
     }
     tx.announce(&lease.card, SYSTEM, &Event::Status(Status::Ended))?;
     // No snapshot holds what a person's own agent did, so no queue should start that card afresh.

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::store::{Session, Tx};
+use super::store::{Lane, Session, Tx, Waiter};
 use super::{children, leases, packs};
-use crate::protocol::{Card, CardStatus, Push, Refusal, Status, limits};
+use crate::protocol::{Card, CardStatus, Push, Refusal, Status, USER, limits};
 use crate::rules::{self, text};
 
 /// With `launches`, a message for a card whose pod has ended starts another.
@@ -14,9 +14,9 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
         return Err(Refusal::invalid("the message is empty"));
     }
     limits::check_text("the message", &words)?;
-    tx.post(&card.id, "user", &words)?;
+    tx.post(&card.id, USER, &words)?;
     // A factory run reads the chat itself, for each agent that it starts.
-    if rules::card::check_unfinished(&card).is_err() || card.factory.is_some() {
+    if rules::card::is_finished(&card) || card.factory.is_some() {
         return Ok(());
     }
     let was_asked = card.question.take().is_some();
@@ -24,8 +24,7 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
     // What was said before this can't be the answer to it.
     tx.update_sessions(&card.id, |session| session.answered = false)?;
     tx.save_card(&card)?;
-    let message =
-        Push::Message { text: words.clone(), source: Some("user".to_owned()), pull: Vec::new() };
+    let message = Push::message(&words, USER);
     let Some(lease) = tx.lease_of(&card.id)? else {
         // Its pack's session is the one that is building it.
         if let Some(pack) = packs::builder_of(tx, &card)? {
@@ -45,12 +44,11 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
 
     let sessions = tx.sessions_of_lease(&lease.id)?;
     if let Some(mut asker) = sessions.iter().find(|s| s.live && s.asking.is_some()).cloned() {
-        let (request_id, answer) =
-            (asker.asking.take().unwrap_or_default(), json!({ "answer": words }));
+        let request = asker.asking.take().unwrap_or_default();
+        let answer = json!({ "answer": words });
         tx.save_session(&asker)?;
-        tx.save_tool_result(&asker.id, &request_id, &answer)?;
-        let result = Push::ToolResult { request_id, result: Some(answer), error: None };
-        return tx.push(&card.id, Some(&asker.id), &result);
+        tx.save_tool_result(&asker.id, &request, &answer)?;
+        return tx.answer(&card.id, Waiter { session: asker.id, request }, Ok(answer));
     }
     let listener = listener(tx, &lease)?;
     if was_asked && card.status == Some(CardStatus::Open) && listener.moves_card() {
@@ -61,15 +59,13 @@ pub(super) fn say(tx: &Tx, mut card: Card, words: &str, launches: bool) -> Resul
 
 /// Once a card has been handed over, its builder listens, even if it must be started again.
 fn listener(tx: &Tx, lease: &Session) -> Result<Session, Refusal> {
-    let handed_over = tx.sessions_of_lease(&lease.id)?.iter().any(|it| it.lane() == "build");
+    let handed_over = tx.sessions_of_lease(&lease.id)?.iter().any(|it| it.lane() == Lane::Build);
     if handed_over { children::builder(tx, lease) } else { Ok(lease.clone()) }
 }
 
 /// For words that are not a person's on this card.
 pub(super) fn send(tx: &Tx, lease: &Session, source: &str, text: &str) -> Result<(), Refusal> {
-    let (text, source) = (text.to_owned(), Some(source.to_owned()));
-    let message = Push::Message { text, source, pull: Vec::new() };
-    tx.push(&lease.card, Some(&listener(tx, lease)?.id), &message)
+    tx.push(&lease.card, Some(&listener(tx, lease)?.id), &Push::message(text, source))
 }
 
 /// A message that a pod has been sent is taken back only once the pod says so.
@@ -93,7 +89,7 @@ pub(super) fn withdrawn(
     message: &str,
 ) -> Result<(), Refusal> {
     if tx.drop_message(card, session, message)? {
-        tx.post(card, leases::SYSTEM, "A message was withdrawn before the agent saw it.")?;
+        tx.note(card, "A message was withdrawn before the agent saw it.")?;
     }
     Ok(())
 }
@@ -101,7 +97,7 @@ pub(super) fn withdrawn(
 pub(super) fn interrupt(tx: &Tx, card: Card) -> Result<(), Refusal> {
     let sessions = tx.sessions_of_lease(&leases::running(tx, &card)?.id)?;
     let in_turn = |s: &&Session| {
-        s.live && matches!(s.lane(), "plan" | "build") && matches!(s.status, Status::Working { .. })
+        s.live && s.lane().hears_card() && matches!(s.status, Status::Working { .. })
     };
     let working =
         sessions.iter().rfind(in_turn).ok_or_else(|| Refusal::conflict("no turn is running"))?;

@@ -13,7 +13,9 @@ mod files;
 mod http;
 mod launcher;
 mod leases;
+mod links;
 mod mail;
+mod news;
 mod operations;
 mod packs;
 mod page;
@@ -21,6 +23,7 @@ mod sockets;
 mod store;
 mod subagents;
 mod surface;
+mod sync;
 mod terminals;
 mod tokens;
 mod tools;
@@ -72,7 +75,7 @@ struct Inner {
     project_token: Secret,
     signer: Signer,
     store: Mutex<Store>,
-    links: Mutex<HashMap<String, sockets::Link>>,
+    links: Mutex<HashMap<String, links::Link>>,
     /// Where this board listens, once it does.
     url: OnceLock<String>,
     started: Timestamp,

@@ -1,7 +1,7 @@
-//! The board's end of each session's socket.
+//! Admits a session's socket, and passes its calls to the desk.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,24 +10,12 @@ use socketioxide::handler::ConnectHandler;
 use socketioxide::layer::SocketIoLayer;
 use socketioxide::{SocketIo, TransportType};
 
+use super::Board;
 use super::desk::{Call, Desk};
-use super::{Board, lock};
-use crate::protocol::calls::{self, Call as _, ConnectAgent};
-use crate::protocol::{Push, Refusal, limits};
+use crate::protocol::Refusal;
+use crate::protocol::calls;
 
 const MESSAGE_BYTES: usize = 1_000_000;
-/// Pushes sent at a time. The rest follow the session's next call.
-const BURST: u32 = 64;
-
-/// The connections on which a session has said hello.
-pub(super) struct Link {
-    /// The last is the one in use. A pod that was taken for lost may yet say hello, and leave.
-    sockets: Vec<SocketRef>,
-    /// The last push sent on the one in use.
-    sent: i64,
-    /// When this minute's tool calls began, and how many there have been.
-    calls: (Instant, u32),
-}
 
 #[derive(Deserialize)]
 struct Auth {
@@ -74,85 +62,5 @@ impl Board {
             async {}
         });
         Ok(())
-    }
-
-    pub(super) fn link(&self, session: &str, socket: &SocketRef) {
-        let mut links = lock(&self.0.links);
-        let new = || Link { sockets: Vec::new(), sent: 0, calls: (Instant::now(), 0) };
-        let link = links.entry(session.to_owned()).or_insert_with(new);
-        link.sockets.retain(|other| other.id != socket.id);
-        link.sockets.push(socket.clone());
-        link.sent = 0;
-        drop(links);
-        self.link_terminal(session, socket);
-    }
-
-    fn unlink(&self, session: &str, socket: &SocketRef) {
-        let mut links = lock(&self.0.links);
-        let Some(link) = links.get_mut(session) else { return };
-        let was_in_use = link.sockets.last().is_some_and(|last| last.id == socket.id);
-        link.sockets.retain(|other| other.id != socket.id);
-        let survivor = link.sockets.last().cloned();
-        if survivor.is_none() {
-            links.remove(session);
-        }
-        drop(links);
-        match survivor {
-            None => self.unlink_terminal(session),
-            Some(survivor) if was_in_use => {
-                self.link(session, &survivor);
-                self.deliver(session);
-            }
-            Some(_) => {}
-        }
-    }
-
-    pub(super) fn socket_of(&self, session: &str) -> Option<SocketRef> {
-        lock(&self.0.links).get(session)?.sockets.last().cloned()
-    }
-
-    pub(super) fn count_call(&self, session: &str) -> Result<(), Refusal> {
-        let mut links = lock(&self.0.links);
-        let first = || Refusal::conflict(format!("call {} first", ConnectAgent::METHOD));
-        let (since, count) = &mut links.get_mut(session).ok_or_else(first)?.calls;
-        if since.elapsed() > Duration::from_secs(60) {
-            (*since, *count) = (Instant::now(), 0);
-        }
-        *count = count.saturating_add(1);
-        if *count > limits::CALLS_PER_MINUTE {
-            let most = limits::CALLS_PER_MINUTE;
-            return Err(Refusal::too_many(format!(
-                "over {most} tool calls in a minute; wait and slow down"
-            )));
-        }
-        Ok(())
-    }
-
-    /// Sends a connected session the pushes that it has not been sent.
-    pub(super) fn deliver(&self, session: &str) {
-        let mut links = lock(&self.0.links);
-        let Some(link) = links.get_mut(session) else { return };
-        let signed = self.read(|tx| {
-            let mut pushes = tx.unhandled(session, link.sent, BURST)?;
-            for (_, push) in &mut pushes {
-                if let Push::SpawnBuilder(spawn)
-                | Push::SpawnReview(spawn)
-                | Push::SpawnSubagent(spawn)
-                | Push::SpawnTui(spawn) = push
-                {
-                    spawn.session_jwt = self.0.signer.sign(&tx.session(&spawn.session_id)?)?;
-                }
-            }
-            Ok(pushes)
-        });
-        for (id, push) in
-            signed.inspect_err(|refusal| tracing::error!("{refusal}")).unwrap_or_default()
-        {
-            let (event, data) = push.to_wire(&id.to_string());
-            if link.sockets.last().is_none_or(|socket| socket.emit(event, &data).is_err()) {
-                return;
-            }
-            link.sent = id;
-        }
     }
 }

@@ -3,7 +3,7 @@
 use super::store::{Session, Tx};
 use crate::protocol::api::{CardView, Queued, SessionView, Tile};
 use crate::protocol::subagents::SubagentView;
-use crate::protocol::{Card, CardSummary, Push, Refusal};
+use crate::protocol::{Card, Push, Refusal};
 use crate::rules::{attention, text};
 
 pub(super) fn card(tx: &Tx, card: Card, chat_lines: u32) -> Result<CardView, Refusal> {
@@ -31,18 +31,13 @@ pub(super) fn tile(tx: &Tx, version: i64, card: Card) -> Result<Tile, Refusal> {
     let sessions = sessions(tx, tx.sessions_of_card(&card.id)?)?;
     Ok(Tile {
         version,
+        summary: card.summary(),
         needs_you: attention::needs_you(&card, &sessions),
         doing: attention::doing(&card, &sessions),
         cost_usd: SessionView::total_cost(&sessions),
         pull_number: card.pull_request.and_then(|pull| pull.number),
         parent_task_id: card.parent_task_id,
         labels: card.labels,
-        summary: CardSummary {
-            id: card.id,
-            slug: card.slug,
-            title: card.title,
-            status: card.status,
-        },
     })
 }
 

@@ -7,6 +7,11 @@ use super::{AgentMode, CardStatus, Failure, Risk, Verdict, or_default};
 /// Milliseconds since the Unix epoch.
 pub type Timestamp = u64;
 
+/// The author of the board's and the daemon's own words.
+pub const SYSTEM: &str = "system";
+/// The author of a person's chat line, and the `source` of their message.
+pub const USER: &str = "user";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Card {
@@ -63,6 +68,16 @@ pub struct Card {
 }
 
 impl Card {
+    pub fn summary(&self) -> CardSummary {
+        let Self { id, slug, title, status, .. } = self;
+        CardSummary { id: id.clone(), slug: slug.clone(), title: title.clone(), status: *status }
+    }
+
+    /// Further work gets a new pull request, if the last was closed unmerged.
+    pub fn forget_closed_pull(&mut self) {
+        self.pull_request.take_if(|pull| pull.standing == Standing::Closed);
+    }
+
     pub fn has_plan(&self) -> bool {
         self.plan.as_deref().is_some_and(|plan| !plan.trim().is_empty())
     }
@@ -161,7 +176,7 @@ pub struct Review {
 pub struct ChatLine {
     pub id: i64,
     pub at: Timestamp,
-    /// `user`, `system`, or the role of the session that wrote it.
+    /// [`USER`], [`SYSTEM`], or the role of the session that wrote it.
     pub author: String,
     pub text: String,
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::subagents::Report;
-use super::{Role, Stage, Timestamp};
+use super::{Refusal, Role, Stage, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sequenced {
@@ -113,6 +113,11 @@ pub struct Failure {
 impl Failure {
     pub fn permanent(stage: Stage, reason: impl ToString) -> Self {
         Self { stage, reason: reason.to_string(), retryable: false }
+    }
+
+    /// The board has said no. Another try could help if that may pass.
+    pub fn of_board(refusal: Refusal) -> Self {
+        Self { stage: Stage::Board, retryable: refusal.is_transient(), reason: refusal.error }
     }
 
     pub fn transient(stage: Stage, reason: impl ToString) -> Self {

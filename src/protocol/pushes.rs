@@ -84,6 +84,21 @@ pub struct Delivery {
 impl Push {
     pub const PREFIX: &str = "session:";
 
+    /// A message with nothing to merge first.
+    pub fn message(text: impl Into<String>, source: &str) -> Self {
+        Self::Message { text: text.into(), source: Some(source.to_owned()), pull: Vec::new() }
+    }
+
+    pub fn spawn_mut(&mut self) -> Option<&mut Spawn> {
+        match self {
+            Self::SpawnBuilder(spawn)
+            | Self::SpawnReview(spawn)
+            | Self::SpawnTui(spawn)
+            | Self::SpawnSubagent(spawn) => Some(spawn),
+            _ => None,
+        }
+    }
+
     pub fn is_subagents_result(&self) -> bool {
         matches!(self, Self::Message { source: Some(source), .. } if source == FROM_SUBAGENT)
     }

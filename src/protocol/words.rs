@@ -135,6 +135,18 @@ impl AgentMode {
     }
 }
 
+impl AgentKind {
+    pub fn is_claude(self) -> bool {
+        matches!(self, Self::Claude | Self::ClaudeHeadless)
+    }
+
+    /// Whether it is any program at all. That takes no instructions but its prompts, may know
+    /// nothing of our tools, and shows that it is getting on only by printing.
+    pub fn is_program(self) -> bool {
+        self == Self::Command
+    }
+}
+
 impl Role {
     /// Whether it talks with a person, and owes nothing else.
     pub fn converses(self) -> bool {

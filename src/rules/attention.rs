@@ -5,7 +5,9 @@ use crate::protocol::api::SessionView;
 use crate::protocol::{AgentMode, Card, CardStatus, Role, Standing, Status};
 
 pub fn needs_you(card: &Card, sessions: &[SessionView]) -> Option<String> {
-    super::card::check_unfinished(card).ok()?;
+    if super::card::is_finished(card) {
+        return None;
+    }
     if let Some(badge) = &card.factory {
         let is_driven = sessions.iter().any(|session| session.live);
         let cut_short = || format!("To go on: conveyor-agent factory resume {}", card.id);

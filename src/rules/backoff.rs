@@ -32,6 +32,30 @@ impl Backoff {
     }
 }
 
+/// How often, and how soon, a daemon that keeps crashing is started again.
+#[derive(Debug)]
+pub struct Restarts {
+    most: u32,
+    delays: Backoff,
+}
+
+impl Restarts {
+    /// A process that lasted this long was not in a crash loop.
+    const STEADY: Duration = Duration::from_secs(600);
+
+    pub const fn new(most: u32, longest_delay: Duration) -> Self {
+        Self { most, delays: Backoff::new(Duration::from_millis(250), longest_delay) }
+    }
+
+    /// The delay before the next start, or None if there have been too many in a row.
+    pub fn after(&mut self, lasted: Duration, jitter: f64) -> Option<Duration> {
+        if lasted > Self::STEADY {
+            self.delays.reset();
+        }
+        (self.delays.tries() < self.most).then(|| self.delays.next(jitter))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -74,14 +74,17 @@ pub fn check_not_factorys(card: &Card) -> Result<(), Refusal> {
     }
 }
 
+/// It has landed or was cancelled, so no more work is done on it.
+pub fn is_finished(card: &Card) -> bool {
+    super::pack::is_landed(card.status) || card.status == Some(CardStatus::Cancelled)
+}
+
 pub fn check_unfinished(card: &Card) -> Result<(), Refusal> {
-    use CardStatus::*;
-    match card.status {
-        Some(status @ (Complete | Cancelled | ReviewDev | ReviewLive)) => Err(Refusal::conflict(
-            format!("{} is already {status}; further work needs a new card", card.slug),
-        )),
-        _ => Ok(()),
-    }
+    let Some(status) = card.status.filter(|_| is_finished(card)) else { return Ok(()) };
+    Err(Refusal::conflict(format!(
+        "{} is already {status}; further work needs a new card",
+        card.slug
+    )))
 }
 
 pub fn check_plan_is_whole(card: &Card) -> Result<(), Refusal> {

@@ -90,7 +90,7 @@ fn is_cancelled(card: &Card) -> bool {
 }
 
 fn is_to_come(card: &Card) -> bool {
-    super::card::check_unfinished(card).is_ok()
+    !super::card::is_finished(card)
 }
 
 /// Why an unfinished card can't be taken now. The words go on from its name.

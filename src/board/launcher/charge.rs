@@ -5,7 +5,7 @@ use tokio::sync::watch;
 use crate::board::store::{Pod, Session, Tx};
 use crate::board::{Board, leases};
 use crate::protocol::api::ProcessId;
-use crate::protocol::{Event, Failure, Push, Refusal, Stage, Status, vars};
+use crate::protocol::{Event, Failure, Push, Refusal, SYSTEM, Stage, Status, vars};
 
 pub struct Charge {
     board: Board,
@@ -51,7 +51,7 @@ impl Charge {
             }
             match pending.as_ref().filter(|_| is_news) {
                 Some(why) => self.post(tx, &format!("The pod is pending: {why}"))?,
-                None => tx.announce(&session.card, leases::SYSTEM, &Event::Changed)?,
+                None => tx.announce(&session.card, SYSTEM, &Event::Changed)?,
             }
             // An order to stop that came a moment earlier would wait for ever.
             let orders = tx.unhandled(&session.id, 0, u32::MAX)?;
@@ -100,7 +100,7 @@ impl Charge {
     }
 
     fn post(&self, tx: &Tx, text: &str) -> Result<(), Refusal> {
-        tx.post(&self.session.card, leases::SYSTEM, &self.masked(text))
+        tx.note(&self.session.card, &self.masked(text))
     }
 
     fn masked(&self, text: &str) -> String {

@@ -15,15 +15,13 @@ use futures_util::stream::FuturesUnordered;
 
 use super::{Board, lock};
 use crate::protocol::Refusal;
-use crate::rules::backoff::Backoff;
+use crate::rules::backoff::Restarts;
 use charge::Charge;
 pub use kubernetes::{Cluster, ClusterSettings};
 pub use local::Local;
 use roll::Roll;
 
 const RESTARTS: u32 = 5;
-/// A pod that lasted this long was not in a crash loop.
-const STEADY: Duration = Duration::from_secs(600);
 /// After the database has failed.
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -81,21 +79,17 @@ async fn keep_running(runner: &impl Runner, charge: &Charge) -> Result<(), Refus
     if let Some(ending) = runner.rejoin(charge).await? {
         charge.note_restart(&ending.how)?;
     }
-    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+    let mut restarts = Restarts::new(RESTARTS, Duration::from_secs(30));
     while charge.is_live()? {
         let began = Instant::now();
         let Ending { how, hopeless } = runner.run(charge).await?;
         if !charge.is_live()? {
             break;
         }
-        if began.elapsed() > STEADY {
-            backoff.reset();
-        }
-        if hopeless || backoff.tries() >= RESTARTS {
-            return Err(Refusal::internal(format!("the pod {how}")));
-        }
+        let delay = restarts.after(began.elapsed(), fastrand::f64()).filter(|_| !hopeless);
+        let delay = delay.ok_or_else(|| Refusal::internal(format!("the pod {how}")))?;
         charge.note_restart(&how)?;
-        tokio::time::sleep(backoff.next(fastrand::f64())).await;
+        tokio::time::sleep(delay).await;
     }
     Ok(())
 }

@@ -7,8 +7,8 @@ use tokio::sync::watch;
 
 use super::Charge;
 use crate::board::store::{Session, Tx};
-use crate::board::{Board, leases, views};
-use crate::protocol::{Event, Refusal, Status};
+use crate::board::{Board, views};
+use crate::protocol::{Event, Refusal, SYSTEM, Status};
 use crate::rules::attention;
 
 struct Waiting {
@@ -105,7 +105,7 @@ impl Roll {
                 free -= usize::from(next.needs_slot);
                 let session = Session { status: Status::Starting, last_seen: tx.now, ..session };
                 tx.save_session(&session)?;
-                tx.announce(&session.card, leases::SYSTEM, &Event::Changed)?;
+                tx.announce(&session.card, SYSTEM, &Event::Changed)?;
                 admitted.push((next.needs_slot, session));
             }
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{memory, merging_lease, survey};
-use crate::board::leases::{self, SYSTEM};
+use crate::board::leases;
 use crate::board::store::{Session, Tx};
 use crate::board::watcher::Care;
 use crate::board::{children, mail, views};
@@ -144,7 +144,7 @@ impl Fan {
             _ => {
                 self.starts.insert(child.id.clone(), starts + 1);
                 let verb = if starts == 0 { "Starting a pod" } else { "Starting another pod" };
-                tx.post(&pack.id, SYSTEM, &format!("{verb} for {}.", child.title))?;
+                tx.note(&pack.id, &format!("{verb} for {}.", child.title))?;
                 return leases::enqueue_child(tx, child).map(|_| None);
             }
         }
@@ -167,7 +167,7 @@ impl Fan {
             return Ok(());
         }
         let text = format!("The child {} ({}) is held up. {trouble}", child.title, child.slug);
-        tx.post(&coordinator.card, SYSTEM, &text)?;
+        tx.note(&coordinator.card, &text)?;
         mail::send(tx, coordinator, "the board", &text)
     }
 }

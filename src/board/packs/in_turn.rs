@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use super::{InHand, Memory, in_hand, memory, needed_branch, survey};
-use crate::board::leases::{self, SYSTEM};
+use crate::board::leases;
 use crate::board::mail;
-use crate::board::store::{Session, Tx};
+use crate::board::store::{Session, Tx, Waiter};
 use crate::board::watcher::Care;
 use crate::protocol::calls::{self, Seen};
 use crate::protocol::pack::{Job, NextChild, PackStep};
-use crate::protocol::{Card, CardStatus, Refusal, Role, Standing, limits};
-use crate::rules::card::check_unfinished;
+use crate::protocol::{Card, CardStatus, Refusal, Role, limits};
+use crate::rules::card::is_finished;
 use crate::rules::pack::{self, State};
 
 pub(in crate::board) fn next_child(
@@ -33,7 +33,7 @@ pub(in crate::board) fn next_child(
             && !survey(tx, &mut pack, left_out)?.iter().any(is_ready);
         let is_gone = is_put_off
             || left_out(&child).is_some()
-            || check_unfinished(&child).is_err()
+            || is_finished(&child)
             || tx.lease_of(&child.id)?.is_some();
         if is_gone && !cleared {
             return Ok(PackStep::Clear { child: Box::new(child), since: last.since });
@@ -51,7 +51,7 @@ pub(in crate::board) fn next_child(
     if held.as_ref().is_none_or(|held| held.session != session.id) {
         let landed = children.iter().filter(|(_, state)| *state == State::Landed).count();
         let of = children.len() - pack.skipped.len();
-        tx.post(&pack.id, SYSTEM, &format!("Building {} of {of}: {}", landed + 1, child.title))?;
+        tx.note(&pack.id, &format!("Building {} of {of}: {}", landed + 1, child.title))?;
         take(tx, session, &pack, &mut child)?;
     }
     let since = held.map_or(head, |held| held.since);
@@ -66,13 +66,13 @@ pub(in crate::board) fn next_child(
 
 /// Does for a child what a claim does for a card.
 fn take(tx: &Tx, session: &mut Session, pack: &Card, child: &mut Card) -> Result<(), Refusal> {
-    child.pull_request.take_if(|pull| pull.standing == Standing::Closed);
+    child.forget_closed_pull();
     leases::start_over(tx, child)?;
     if child.status == Some(CardStatus::Open) {
         child.status = Some(CardStatus::InProgress);
     }
     tx.save_card(child)?;
-    tx.post(&child.id, SYSTEM, &format!("Being built by its pack, {}.", pack.slug))?;
+    tx.note(&child.id, &format!("Being built by its pack, {}.", pack.slug))?;
     // They go with the child, each time that it is named.
     tx.adopt_mail(&Session { card: child.id.clone(), ..session.clone() })?;
     for (message, ..) in tx.queued(&child.id)? {
@@ -85,24 +85,24 @@ fn take(tx: &Tx, session: &mut Session, pack: &Card, child: &mut Card) -> Result
 /// Moves the child in hand, on what the pack's daemon has seen of its work.
 pub(in crate::board) fn move_child(
     tx: &Tx,
-    (session, request): (&Session, &str),
+    pack: Card,
+    waiter: Waiter,
     mut child: Card,
     status: CardStatus,
     seen: Option<&Seen>,
 ) -> Result<Value, Refusal> {
-    let pack = tx.card(&session.card)?;
     if in_hand(tx, &pack.id)?.is_none_or(|held| held.id != child.id) {
         return Err(Refusal::forbidden("a pack moves only the child that it is building"));
     }
     // A person has been quicker. Asking for the next child clears this one away.
-    if check_unfinished(&child).is_err() {
+    if is_finished(&child) {
         return Ok(json!({}));
     }
     let news = match (status, seen) {
         (CardStatus::ReviewDev, Some(Seen::Commit { .. })) => {
             // The forge is slow, so the watcher merges it and the result follows as a push.
-            let caller = Some((session.id.clone(), request.to_owned()));
-            Care::update(tx, &child.id, |care| care.lander = caller)?;
+
+            Care::update(tx, &child.id, |care| care.lander = Some(waiter))?;
             return Ok(calls::pending());
         }
         (CardStatus::ReviewDev, Some(Seen::Pushed { head, .. })) => {
@@ -120,7 +120,7 @@ pub(in crate::board) fn move_child(
     };
     tx.save_card(&Card { status: Some(status), ..child.clone() })?;
     for card in [&pack.id, &child.id] {
-        tx.post(card, SYSTEM, &format!("{} {news}.", child.title))?;
+        tx.note(card, &format!("{} {news}.", child.title))?;
     }
     Care::keep(tx, &pack.id, |care| care.pack.in_hand = None)?;
     Ok(json!({}))

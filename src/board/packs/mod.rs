@@ -5,11 +5,11 @@ mod in_turn;
 
 use serde::{Deserialize, Serialize};
 
-use super::leases::{self, SYSTEM};
+use super::leases;
 use super::store::{Session, Tx};
 use super::watcher::{Care, ForgeAddress, Rules};
 use crate::protocol::{Card, CardStatus, Refusal, Standing, Until};
-use crate::rules::card::check_unfinished;
+use crate::rules::card::is_finished;
 use crate::rules::pack::{self, State};
 pub(super) use in_turn::{move_child, next_child};
 
@@ -106,8 +106,8 @@ fn survey(
     let states = pack::survey(&seen, &others, known);
     let skipped = pack::skipped(&children, &states);
     for news in skipped.iter().filter(|child| !pack.skipped.contains(child)) {
-        tx.post(&pack.id, SYSTEM, &format!("Skipped: {news}."))?;
-        tx.post(&news.card, SYSTEM, &format!("Skipped by its pack, since it {}.", news.reason))?;
+        tx.note(&pack.id, &format!("Skipped: {news}."))?;
+        tx.note(&news.card, &format!("Skipped by its pack, since it {}.", news.reason))?;
     }
     if skipped != pack.skipped {
         pack.skipped = skipped;
@@ -137,7 +137,7 @@ pub(super) fn on_status(tx: &Tx, pack: &Card) -> Result<(), Refusal> {
         {
             child.status = pack.status;
             on_status(tx, &child)?;
-        } else if check_unfinished(&child).is_ok() && child.base_branch == pack.branch {
+        } else if !is_finished(&child) && child.base_branch == pack.branch {
             child.base_branch.clone_from(&pack.base_branch);
             let mut news =
                 format!("{} has ended without it, so it is a card of its own.", pack.slug);
@@ -145,7 +145,7 @@ pub(super) fn on_status(tx: &Tx, pack: &Card) -> Result<(), Refusal> {
                 news += " Its pull request goes into that pack's branch, and can be closed.";
                 (child.pull_request, child.status) = (None, Some(CardStatus::Open));
             }
-            tx.post(&child.id, SYSTEM, &news)?;
+            tx.note(&child.id, &news)?;
         } else {
             continue;
         }

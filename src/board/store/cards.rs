@@ -1,7 +1,7 @@
 //! Cards, and their chat, attachments and tags.
 
 use super::{Tx, doc, to_doc};
-use crate::protocol::{Attachment, Card, CardSummary, ChatLine, Event, Refusal, Tag};
+use crate::protocol::{Attachment, Card, CardSummary, ChatLine, Event, Refusal, SYSTEM, Tag};
 use crate::rules;
 
 impl Tx<'_> {
@@ -91,6 +91,11 @@ impl Tx<'_> {
         let statement = "INSERT INTO chat (card, at, author, text) VALUES (?1, ?2, ?3, ?4)";
         self.run(statement, (card, self.now as i64, author, text))?;
         self.announce(card, author, &Event::Chat { text: rules::text::head(text, 16 * 1024) })
+    }
+
+    /// A line of the board's own in the card's chat.
+    pub fn note(&self, card: &str, text: &str) -> Result<(), Refusal> {
+        self.post(card, SYSTEM, text)
     }
 
     /// The last `most` lines before the one with id `before`, oldest first.

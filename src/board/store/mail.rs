@@ -1,11 +1,35 @@
 //! Pushes on their way to sessions, and the feed of what has happened on a card.
 
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
 use super::{Session, Tx, doc, to_doc};
 use crate::protocol::api::Entry;
 use crate::protocol::subagents::FROM_PARENT;
 use crate::protocol::{Event, Push, Refusal};
 
+/// A session's tool call whose result is to follow as a push.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiter {
+    pub session: String,
+    pub request: String,
+}
+
 impl Tx<'_> {
+    pub fn answer(
+        &self,
+        card: &str,
+        waiter: Waiter,
+        reply: Result<Value, String>,
+    ) -> Result<(), Refusal> {
+        let (result, error) = match reply {
+            Ok(result) => (Some(result), None),
+            Err(error) => (None, Some(error)),
+        };
+        let push = Push::ToolResult { request_id: waiter.request, result, error };
+        self.push(card, Some(&waiter.session), &push)
+    }
+
     /// With no session, a message waits for the card's next one.
     pub fn push(&self, card: &str, session: Option<&str>, push: &Push) -> Result<(), Refusal> {
         let statement =

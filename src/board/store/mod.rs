@@ -17,7 +17,8 @@ use serde::de::DeserializeOwned;
 
 use crate::protocol::{Refusal, Secret, Timestamp};
 use crate::{disk, process};
-pub use sessions::{Pod, Session, Terms};
+pub use mail::Waiter;
+pub use sessions::{Lane, Pod, Session, Terms};
 
 /// Applied in order, each once. A released one is never edited.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/001_cards_and_sessions.sql")];

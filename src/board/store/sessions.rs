@@ -63,6 +63,35 @@ pub struct Terms {
     pub own_agent: bool,
 }
 
+/// Sessions in one lane go on with one conversation.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lane<'a> {
+    Plan,
+    Build,
+    /// A reviewer's, a terminal's or a subagent's, by the id of its first session.
+    Aside(&'a str),
+}
+
+impl<'a> Lane<'a> {
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Plan => "plan",
+            Self::Build => "build",
+            Self::Aside(first_session) => first_session,
+        }
+    }
+
+    pub fn named(name: &'a str) -> Self {
+        let known = [Self::Plan, Self::Build].into_iter().find(|lane| lane.name() == name);
+        known.unwrap_or(Self::Aside(name))
+    }
+
+    /// Whether its sessions get the card's messages, even those sent before they began.
+    pub fn hears_card(self) -> bool {
+        matches!(self, Self::Plan | Self::Build)
+    }
+}
+
 impl Terms {
     /// A pod that a served board started has no goal, and is looked after short of the merge.
     pub fn wants_aftercare(&self) -> bool {
@@ -94,13 +123,12 @@ impl Session {
         self.role != Role::Pack || self.terms.holder.is_none()
     }
 
-    /// Sessions in one lane go on with one conversation. A reviewer always starts its own.
-    pub fn lane(&self) -> &str {
+    pub fn lane(&self) -> Lane<'_> {
         match self.mode {
-            _ if self.role == Role::Coordinator => "plan",
-            RunnerMode::Plan => "plan",
-            RunnerMode::Task | RunnerMode::Pack => "build",
-            _ => self.subagent.as_ref().map_or(&self.id, |subagent| &subagent.lane),
+            _ if self.role == Role::Coordinator => Lane::Plan,
+            RunnerMode::Plan => Lane::Plan,
+            RunnerMode::Task | RunnerMode::Pack => Lane::Build,
+            _ => Lane::Aside(self.subagent.as_ref().map_or(&self.id, |subagent| &subagent.lane)),
         }
     }
 }
@@ -220,11 +248,11 @@ impl Tx<'_> {
 
     pub fn conversation(&self, session: &Session) -> Result<Option<String>, Refusal> {
         let query = "SELECT conversation FROM transcripts WHERE card = ?1 AND lane = ?2";
-        self.first(query, (&session.card, session.lane()), |row| row.get(0))
+        self.first(query, (&session.card, session.lane().name()), |row| row.get(0))
     }
 
     pub fn set_conversation(&self, session: &Session, conversation: &str) -> Result<(), Refusal> {
         let statement = "INSERT OR REPLACE INTO transcripts VALUES (?1, ?2, ?3)";
-        self.run(statement, (&session.card, session.lane(), conversation)).map(drop)
+        self.run(statement, (&session.card, session.lane().name(), conversation)).map(drop)
     }
 }

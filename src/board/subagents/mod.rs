@@ -5,7 +5,7 @@ mod results;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::store::{Session, Tx};
+use super::store::{Session, Tx, Waiter};
 use super::{children, leases};
 use crate::protocol::calls;
 use crate::protocol::subagents::{Assignment, Brief, FROM_PARENT, Report};
@@ -25,8 +25,8 @@ pub struct Subagent {
     pub report: Option<Report>,
     /// Whether its agent is known to have heard the brief.
     had_turn: bool,
-    /// Set once it is told to stop, with the session and id of each call that waits for that.
-    stop: Option<Vec<(String, String)>>,
+    /// Set once it is told to stop, with each call that waits for that.
+    stop: Option<Vec<Waiter>>,
 }
 
 /// Who gives an order: an agent through its session, or code with the project's token.
@@ -46,7 +46,7 @@ impl Caller<'_> {
 
     fn lane(self) -> Option<String> {
         match self {
-            Self::Agent(session) => Some(session.lane().to_owned()),
+            Self::Agent(session) => Some(session.lane().name().to_owned()),
             Self::Code { .. } => None,
         }
     }
@@ -185,12 +185,8 @@ pub(super) fn resume(tx: &Tx, caller: Caller, id: &str, words: &str) -> Result<S
     }
     if caller.lane().is_some() || !words.is_empty() {
         rules::check_words("message", words, limits::json_size(&words))?;
-        let (text, source) = (text::normalize(words), Some(FROM_PARENT.to_owned()));
-        tx.push(
-            &session.card,
-            Some(&session.id),
-            &Push::Message { text, source, pull: Vec::new() },
-        )?;
+        let message = Push::message(text::normalize(words), FROM_PARENT);
+        tx.push(&session.card, Some(&session.id), &message)?;
     }
     if session.live || !owes_result(tx, &session, &subagent)? {
         return Ok(session);
@@ -198,12 +194,12 @@ pub(super) fn resume(tx: &Tx, caller: Caller, id: &str, words: &str) -> Result<S
     succeed(tx, &caller.lease(tx)?, &session, subagent)
 }
 
-/// `request` is an agent's call, which gets the result in place of a message.
+/// `waiter` is an agent's call, which gets the result in place of a message.
 pub(super) fn stop(
     tx: &Tx,
     caller: Caller,
     id: &str,
-    request: Option<&str>,
+    waiter: Option<Waiter>,
 ) -> Result<(Session, Value), Refusal> {
     let (mut session, mut subagent) = find(tx, caller, id)?;
     for (message, _) in messages(tx, &session)? {
@@ -212,9 +208,7 @@ pub(super) fn stop(
     let waiting = subagent.stop.get_or_insert_default();
     let result = match (&subagent.report, session.live) {
         (None, true) => {
-            if let (Caller::Agent(parent), Some(request)) = (caller, request) {
-                waiting.push((parent.id.clone(), request.to_owned()));
-            }
+            waiting.extend(waiter);
             tx.push(&session.card, Some(&session.id), &Push::Stop {})?;
             calls::pending()
         }

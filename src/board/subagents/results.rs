@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::{Subagent, latest, owes_result, succeed};
-use crate::board::store::{Session, Tx};
+use crate::board::store::{Lane, Session, Tx};
 use crate::protocol::calls::Welcome;
 use crate::protocol::subagents::{Brief, Expected, FROM_SUBAGENT, Report, TreeReport};
 use crate::protocol::{Event, Push, Refusal, Role};
@@ -24,15 +24,14 @@ pub fn report(
     let (card, id) = (&session.card, &subagent.brief.id);
     let text = rules::describe(id, &report);
     let waiting = subagent.stop.clone().unwrap_or_default();
-    for (caller, request_id) in waiting.iter().cloned() {
-        let result = Some(json!({ "id": id, "result": report }));
-        tx.push(card, Some(&caller), &Push::ToolResult { request_id, result, error: None })?;
+    for waiter in waiting.iter().cloned() {
+        tx.answer(card, waiter, Ok(json!({ "id": id, "result": report })))?;
     }
     match subagent.parent.as_deref() {
         Some(lane) => {
             tx.post(card, Role::Subagent.as_str(), &text)?;
             if waiting.is_empty() {
-                tell_parent(tx, card, lane, text)?;
+                tell_parent(tx, card, Lane::named(lane), text)?;
             }
         }
         None => tx.announce(card, session.role.as_str(), &Event::Changed)?,
@@ -41,13 +40,13 @@ pub fn report(
     Ok(())
 }
 
-fn tell_parent(tx: &Tx, card: &str, lane: &str, text: String) -> Result<(), Refusal> {
+fn tell_parent(tx: &Tx, card: &str, lane: Lane, text: String) -> Result<(), Refusal> {
     let parent = tx.sessions_of_card(card)?.into_iter().rfind(|it| it.live && it.lane() == lane);
     // No later session takes the place of a person's own terminal, so chat is all that it gets.
-    if parent.is_none() && !matches!(lane, "plan" | "build") {
+    if parent.is_none() && !lane.hears_card() {
         return Ok(());
     }
-    let message = Push::Message { text, source: Some(FROM_SUBAGENT.to_owned()), pull: Vec::new() };
+    let message = Push::message(text, FROM_SUBAGENT);
     tx.push(card, parent.as_ref().map(|parent| &*parent.id), &message)
 }
 
@@ -91,7 +90,7 @@ pub fn greet(tx: &Tx, session: &Session, mut welcome: Welcome) -> Result<Welcome
 
 fn of_parent(tx: &Tx, parent: &Session) -> Result<Vec<(Session, Subagent)>, Refusal> {
     let mut all = latest(tx, &parent.card)?;
-    all.retain(|(_, subagent)| subagent.parent.as_deref() == Some(parent.lane()));
+    all.retain(|(_, subagent)| subagent.parent.as_deref() == Some(parent.lane().name()));
     Ok(all)
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::board::leases::{self, SYSTEM};
+use crate::board::leases;
 use crate::board::packs;
 use crate::board::store::{Session, Terms, Tx};
 use crate::protocol::api::Claim;
@@ -111,6 +111,6 @@ pub fn take_back(tx: &Tx, card: &Card) -> Result<bool, Refusal> {
             && tx.sessions_of_card(&card.id)?.last().is_some_and(|last| last.terms.own_agent) => {}
         _ => return Ok(false),
     }
-    tx.post(&card.id, SYSTEM, "A person has taken this card back from their own agent.")?;
+    tx.note(&card.id, "A person has taken this card back from their own agent.")?;
     leases::reopen(tx, &card.id).map(|()| true)
 }

@@ -11,7 +11,7 @@ use crate::protocol::api::UseTool;
 use crate::protocol::calls::Seen;
 use crate::protocol::surface::{self, Call, Caller};
 use crate::protocol::tools::{ForceUpdateTaskStatus, Tool, UpdateTask};
-use crate::protocol::{Card, CardStatus, Refusal, Role, RunnerMode};
+use crate::protocol::{Card, CardStatus, Refusal, Role, RunnerMode, USER};
 use crate::rules;
 pub(super) use claims::{attend, named_card, take_back};
 
@@ -87,10 +87,10 @@ impl Board {
 fn stand_in(tx: &Tx, caller: &Caller, card: &Card, builds: bool) -> Result<Session, Refusal> {
     let role = if builds { Role::Builder } else { Role::Adhoc };
     let chat = tx.chat(&card.id, None, 20)?;
-    let last_word = chat.iter().rfind(|line| line.author == "user" || line.author == role.as_str());
+    let last_word = chat.iter().rfind(|line| line.author == USER || line.author == role.as_str());
     Ok(Session {
         id: NO_SESSION.to_owned(),
-        answered: card.question.is_none() && last_word.is_some_and(|line| line.author != "user"),
+        answered: card.question.is_none() && last_word.is_some_and(|line| line.author != USER),
         ..leases::unsaved(tx, &card.id, None, RunnerMode::Task, role, claims::terms(caller))
     })
 }

@@ -31,7 +31,7 @@ impl Board {
             let id = claims::named_card(tx, caller, card)?.id;
             leases::clear_abandoned(tx, &id)?;
             let mut card = tx.card(&id)?;
-            card.pull_request.take_if(|pull| pull.standing == Standing::Closed);
+            card.forget_closed_pull();
             if let Some(branch) = &request.head {
                 move_to_branch(tx, caller, &mut card, branch)?;
             }
@@ -89,7 +89,7 @@ pub(super) fn move_to_branch(
     }
     let is_it = |name: &Option<String>| name.as_deref() == Some(branch);
     let cards = tx.cards()?;
-    let is_unfinished = |card: &&Card| rules::card::check_unfinished(card).is_ok();
+    let is_unfinished = |card: &&Card| !rules::card::is_finished(card);
     let why_not = if card.pull_request.as_ref().is_some_and(|it| it.standing != Standing::Closed) {
         "its pull request is from that one".to_owned()
     } else if !card.children.is_empty() {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::facts::{Crew, Look, note_checks, read_labels};
+use super::crew::{Crew, dismiss_spent_reviewers};
+use super::facts::{Look, note_checks, read_labels};
 use super::{Care, Watcher, stand, words};
 use crate::board::children;
 use crate::board::store::{Session, Tx};
@@ -11,6 +12,7 @@ use crate::forge::Forge;
 use crate::protocol::forge::{Merge, Pull};
 use crate::protocol::{Card, CardStatus, Failure, Push, Refusal, Stage, Standing};
 use crate::rules::aftercare::{self, Step, Trouble};
+use crate::rules::card::is_finished;
 use crate::rules::{rights, text};
 
 impl Watcher {
@@ -31,21 +33,17 @@ impl Watcher {
         let look = self.look(forge, pull).await?;
         self.board.write(|tx| {
             let card = note_checks(tx, &card.id, pull, &look.checks)?;
-            let memory = tx.care::<Care>(&card.id)?.memory;
-            let facts = look.facts(&card, pull, None, &Crew::default(), tx.now);
+            let Care { memory, revived_for, .. } = tx.care(&card.id)?;
+            let facts = look.facts(&card, pull, None, Crew::default(), tx.now);
             let is_free = card.status == Some(CardStatus::ReviewPr)
                 && tx.lease_of(&card.id)?.is_none()
                 && !packs::is_in_active(tx, &card)?;
             // A pod that can't start must not be launched again and again for the same news.
             let news = memory.news(&facts).filter(|_| is_free);
-            if news.is_some()
-                && Care::keep(tx, &card.id, |care| {
-                    std::mem::replace(&mut care.revived_for, news.clone())
-                })? != news
-            {
+            if news.is_some() && news != revived_for {
                 leases::enqueue(tx, &card.id)?;
                 // No person has stepped in, so the rounds go on from where they were.
-                Care::keep(tx, &card.id, |care| care.memory = memory)?;
+                Care::keep(tx, &card.id, |care| (care.memory, care.revived_for) = (memory, news))?;
             }
             Ok(())
         })
@@ -62,13 +60,15 @@ impl Watcher {
     /// Decides on the board as it is now, and says whether to merge.
     fn act(&self, tx: &Tx, id: &str, pull: &Pull, look: &Look) -> Result<bool, Refusal> {
         let (card, care) = (note_checks(tx, id, pull, &look.checks)?, tx.care::<Care>(id)?);
-        let lease = tx.lease_of(id)?.filter(|_| card.question.is_none() && care.wanted.is_none());
-        let Some(lease) = lease else { return Ok(false) };
+        // A person may have ended the card while the forge was read.
+        let is_ours = !is_finished(&card) && card.question.is_none() && care.wanted.is_none();
+        let Some(lease) = tx.lease_of(id)?.filter(|_| is_ours) else { return Ok(false) };
+        dismiss_spent_reviewers(tx, &lease, &pull.head)?;
         let crew = Crew::of(tx, &lease, &pull.head)?;
         if !crew.builder_is_busy {
             reply_if_owed(tx, &card, &care)?;
         }
-        let facts = look.facts(&card, pull, lease.terms.until, &crew, tx.now);
+        let facts = look.facts(&card, pull, lease.terms.until, crew, tx.now);
         let policy = self.policy(packs::is_in_active(tx, &card)?);
         let (step, round) =
             Care::keep(tx, id, |care| (care.memory.decide(&facts, &policy), care.memory.rounds()))?;
@@ -94,24 +94,7 @@ impl Watcher {
                 self.wake(tx, &card, &lease, &troubles, look, round)?;
                 waiting("the builder")?;
             }
-            Step::Ask { question, job_url } => {
-                let question = format!("{question} {}", job_url.as_deref().unwrap_or_default())
-                    .trim_end()
-                    .to_owned();
-                tx.post(id, leases::SYSTEM, &question)?;
-                let mut card = card.clone();
-                if let Some(pull) = card.pull_request.as_mut().filter(|_| job_url.is_some()) {
-                    pull.standing = Standing::Failed {
-                        failure: Failure::permanent(Stage::Ci, &question),
-                        job_url,
-                    };
-                }
-                tx.save_card(&Card {
-                    status: Some(CardStatus::Open),
-                    question: Some(question),
-                    ..card
-                })?;
-            }
+            Step::Ask { question, job_url } => ask_a_person(tx, card.clone(), &question, job_url)?,
         }
         Ok(false)
     }
@@ -126,9 +109,8 @@ impl Watcher {
         round: u32,
     ) -> Result<(), Refusal> {
         let names = text::some_of(&troubles.iter().map(Trouble::name).collect::<Vec<_>>());
-        tx.post(
+        tx.note(
             &card.id,
-            leases::SYSTEM,
             &format!("Waking the builder, round {round} of {}: {names}.", self.rules.rounds),
         )?;
         let is_red = troubles.iter().any(|trouble| matches!(trouble, Trouble::Red(_)));
@@ -167,7 +149,7 @@ impl Watcher {
                 &card,
                 pull,
                 lease.terms.until,
-                &crew,
+                crew,
                 tx.now,
             ));
             let objection = hold
@@ -175,22 +157,45 @@ impl Watcher {
                 .or(crew.builder_is_busy.then_some(gone));
             Ok((card, objection))
         })?;
-        let standing = match objection {
-            Some(standing) => standing,
-            None => match forge.merge(pull.number, &pull.head).await? {
-                Merge::Done { commit } => {
-                    return self.note_merge(&card, pull, &commit).await.map(drop);
-                }
-                Merge::Held(words) => {
-                    Standing::Held { reason: format!("the forge's rules hold it: {words}") }
-                }
-                Merge::HeadMoved | Merge::NotYet => {
-                    Standing::Waiting { on: "the forge".to_owned() }
-                }
-            },
+        let unmerged = match objection {
+            None => self.ask_to_merge(forge, &card, pull).await?,
+            objection => objection,
         };
-        self.board.write(|tx| stand(tx, id, standing))
+        unmerged.map_or(Ok(()), |standing| self.board.write(|tx| stand(tx, id, standing)))
     }
+
+    /// Returns where the pull request stands, if the forge has not merged it.
+    pub(super) async fn ask_to_merge(
+        &self,
+        forge: &dyn Forge,
+        card: &Card,
+        pull: &Pull,
+    ) -> Result<Option<Standing>, Refusal> {
+        Ok(Some(match forge.merge(pull.number, &pull.head).await? {
+            Merge::Done { commit } => {
+                return self.note_merge(card, pull, &commit).await.map(|_| None);
+            }
+            Merge::Held(words) => {
+                Standing::Held { reason: format!("the forge's rules hold it: {words}") }
+            }
+            Merge::HeadMoved | Merge::NotYet => Standing::Waiting { on: "the forge".to_owned() },
+        }))
+    }
+}
+
+fn ask_a_person(
+    tx: &Tx,
+    mut card: Card,
+    question: &str,
+    job_url: Option<String>,
+) -> Result<(), Refusal> {
+    let question = job_url.as_ref().map_or(question.to_owned(), |url| format!("{question} {url}"));
+    tx.note(&card.id, &question)?;
+    if let Some(pull) = card.pull_request.as_mut().filter(|_| job_url.is_some()) {
+        let failure = Failure::permanent(Stage::Ci, &question);
+        pull.standing = Standing::Failed { failure, job_url };
+    }
+    tx.save_card(&Card { status: Some(CardStatus::Open), question: Some(question), ..card })
 }
 
 /// What the builder said after a review woke it goes on the pull request.

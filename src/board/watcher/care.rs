@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::super::store::Tx;
+use crate::board::store::{Tx, Waiter};
 use crate::protocol::{CheckReport, Failure, Refusal, Stage, Standing};
 use crate::rules::aftercare::Memory;
 
@@ -25,8 +25,8 @@ pub struct Care {
     pub reply_after: Option<i64>,
     /// The news for which a pod was last launched.
     pub revived_for: Option<String>,
-    /// The session and the call of a pack that waits for this child to be merged.
-    pub lander: Option<(String, String)>,
+    /// The pack's call that waits for this child to be merged.
+    pub lander: Option<Waiter>,
     pub pack: crate::board::packs::Memory,
 }
 
@@ -35,8 +35,8 @@ pub struct Wanted {
     pub title: String,
     pub body: String,
     pub head: String,
-    /// The session and its call, unless the process that made it has gone.
-    pub caller: Option<(String, String)>,
+    /// None once the process that made the call has gone.
+    pub caller: Option<Waiter>,
 }
 
 impl Care {
@@ -54,7 +54,7 @@ impl Care {
     pub fn forget_calls_of(&mut self, session: &str) {
         let callers = self.wanted.iter_mut().map(|wanted| &mut wanted.caller);
         for caller in callers.chain([&mut self.lander]) {
-            caller.take_if(|(id, _)| id == session);
+            caller.take_if(|waiter| waiter.session == session);
         }
     }
 

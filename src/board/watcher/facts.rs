@@ -1,10 +1,11 @@
-//! Gathers what the forge and the board show about an open pull request.
+//! Gathers what the forge shows of an open pull request.
 
 use super::Watcher;
-use crate::board::store::{Session, Tx};
+use super::crew::Crew;
+use crate::board::store::Tx;
 use crate::forge::Forge;
 use crate::protocol::forge::{Check, CheckState, Checks, Pull, Remark};
-use crate::protocol::{Card, Push, Refusal, Role, Status, Until};
+use crate::protocol::{Card, Refusal, Until};
 use crate::rules::aftercare::Facts;
 use crate::rules::text;
 
@@ -30,26 +31,22 @@ impl Watcher {
         let mut logs = Vec::new();
         for check in checks.runs.iter().filter(|check| check.state == CheckState::Failed).take(LOGS)
         {
-            let key = format!("{} {}", pull.head, check.id);
-            let known = self
-                .logs
-                .borrow()
-                .iter()
-                .find(|(known, _)| *known == key)
-                .map(|(_, log)| log.clone());
-            let log = match known {
-                Some(log) => log,
-                None => {
-                    let log = forge.job_log(check).await.ok().flatten().unwrap_or_default();
-                    let mut kept = self.logs.borrow_mut();
-                    kept.truncate(10 * LOGS);
-                    kept.push_front((key, log.clone()));
-                    log
-                }
-            };
-            logs.push((check.id.clone(), log));
+            logs.push((check.id.clone(), self.job_log(forge, &pull.head, check).await));
         }
         Ok(Look { checks, remarks, labels, logs })
+    }
+
+    /// Fetched once for each run of a check. It is empty if the forge gives none.
+    async fn job_log(&self, forge: &dyn Forge, head: &str, check: &Check) -> String {
+        let key = format!("{head} {}", check.id);
+        if let Some((_, log)) = self.logs.borrow().iter().find(|(known, _)| *known == key) {
+            return log.clone();
+        }
+        let log = forge.job_log(check).await.ok().flatten().unwrap_or_default();
+        let mut kept = self.logs.borrow_mut();
+        kept.truncate(10 * LOGS);
+        kept.push_front((key, log.clone()));
+        log
     }
 }
 
@@ -85,7 +82,7 @@ impl Look {
         card: &'a Card,
         pull: &'a Pull,
         until: Option<Until>,
-        crew: &Crew,
+        crew: Crew,
         now: u64,
     ) -> Facts<'a> {
         Facts {
@@ -99,48 +96,5 @@ impl Look {
             reviewer_is_busy: crew.reviewer_is_busy,
             now,
         }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Crew {
-    pub builder_is_busy: bool,
-    reviewer_is_busy: bool,
-}
-
-impl Crew {
-    /// Also dismisses the reviewers that have finished, or whose commit is no longer the head.
-    pub fn of(tx: &Tx, lease: &Session, head: &str) -> Result<Self, Refusal> {
-        let mut crew = Self::default();
-        for session in tx.sessions_of_lease(&lease.id)?.into_iter().filter(|session| session.live) {
-            let mail = tx.unhandled(&session.id, 0, u32::MAX)?;
-            let has_mail = |counts: fn(&Push) -> bool| mail.iter().any(|(_, push)| counts(push));
-            let is_idle = matches!(session.status, Status::Idle | Status::Dormant);
-            if session.role.is_subagent() {
-                crew.builder_is_busy = true;
-            } else if session.role != Role::Review {
-                let rests = match session.lane() {
-                    // One that has failed, or is idle after an interrupt, may hold work that is not pushed.
-                    "build" => session.status == Status::Dormant,
-                    "plan" => is_idle,
-                    _ => continue,
-                };
-                let has_work =
-                    has_mail(|push| !matches!(push, Push::RunChecks { .. } | Push::Stop {}));
-                crew.builder_is_busy |= session.role.writes() && (has_work || !rests);
-            } else if is_idle
-                || matches!(session.status, Status::Failed(_) | Status::Stuck { .. })
-                || session.reviews.as_deref() != Some(head)
-            {
-                if session.status == Status::Queued {
-                    tx.save_session(&Session { live: false, status: Status::Ended, ..session })?;
-                } else if !has_mail(|_| true) {
-                    tx.push(&session.card, Some(&session.id), &Push::Stop {})?;
-                }
-            } else {
-                crew.reviewer_is_busy = true;
-            }
-        }
-        Ok(crew)
     }
 }

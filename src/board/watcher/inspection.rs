@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 
-use super::facts::{Crew, note_checks};
+use super::crew::Crew;
+use super::facts::note_checks;
 use super::{Care, Tracked, Watcher, words};
 use crate::protocol::Refusal;
 use crate::protocol::api::Inspect;
@@ -23,7 +24,7 @@ impl Watcher {
         let look = self.look(forge, &pull).await?;
         let troubles = self.board.write(|tx| {
             let card = note_checks(tx, &card.id, &pull, &look.checks)?;
-            let facts = look.facts(&card, &pull, None, &Crew::default(), tx.now);
+            let facts = look.facts(&card, &pull, None, Crew::default(), tx.now);
             Care::keep(tx, &card.id, |care| {
                 let troubles = care.memory.untold(&facts);
                 if take {

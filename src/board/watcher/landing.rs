@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::facts::{Crew, note_checks};
+use super::crew::Crew;
+use super::facts::note_checks;
 use super::tracking::Tracked;
 use super::{Care, Watcher, stand, words};
-use crate::protocol::forge::Merge;
 use crate::protocol::pack::Landing;
-use crate::protocol::{self, Card, Push, Refusal, Standing, Until};
+use crate::protocol::{self, Card, Refusal, Standing, Until};
 use crate::rules::aftercare::{Ci, Policy, Step};
-use crate::rules::card::check_unfinished;
+use crate::rules::card::is_finished;
 
 impl Watcher {
     /// Returns when to look again, if the session is still waiting.
@@ -22,10 +22,8 @@ impl Watcher {
         let Some(landing) = landing else { return Ok(Some(self.rules.poll)) };
         self.board.write(|tx| {
             let lander = Care::keep(tx, &card.id, |care| care.lander.take())?;
-            let Some((session, request_id)) = lander else { return Ok(None) };
-            let result = Some(protocol::encode(&landing));
-            let answer = Push::ToolResult { request_id, result, error: None };
-            tx.push(&card.id, Some(&session), &answer).map(|()| None)
+            let result = Ok(protocol::encode(&landing));
+            lander.map_or(Ok(()), |waiter| tx.answer(&card.id, waiter, result)).map(|()| None)
         })
     }
 
@@ -33,10 +31,9 @@ impl Watcher {
         let (Tracked::Open(pull), Some(forge)) = (&self.track(card).await?, self.forge.as_deref())
         else {
             // If a person has merged or cancelled it, the pack goes on.
-            return Ok(match check_unfinished(&self.board.read(|tx| tx.card(&card.id))?) {
-                Ok(()) => held("it was closed without being merged".to_owned()),
-                Err(_) => Some(Landing::default()),
-            });
+            let goes_on = is_finished(&self.board.read(|tx| tx.card(&card.id))?);
+            let closed = || held("it was closed without being merged".to_owned());
+            return Ok(if goes_on { Some(Landing::default()) } else { closed() });
         };
         let look = self.look(forge, pull).await?;
         // On plain git the pod has just run the gates on this very merge.
@@ -46,10 +43,10 @@ impl Watcher {
         let step = self.board.write(|tx| {
             let card = note_checks(tx, &card.id, pull, &look.checks)?;
             // It may have been cancelled while the forge was read.
-            if check_unfinished(&card).is_err() {
+            if is_finished(&card) {
                 return Ok(Step::Stand(Standing::default()));
             }
-            let facts = look.facts(&card, pull, Some(Until::Merged), &Crew::default(), tx.now);
+            let facts = look.facts(&card, pull, Some(Until::Merged), Crew::default(), tx.now);
             let step = Care::keep(tx, &card.id, |care| care.memory.decide(&facts, &policy))?;
             if let Step::Stand(standing) = &step {
                 stand(tx, &card.id, standing.clone())?;
@@ -57,23 +54,26 @@ impl Watcher {
             Ok(step)
         })?;
         Ok(match step {
-            Step::Merge => match forge.merge(pull.number, &pull.head).await? {
-                Merge::Done { commit } => {
-                    self.note_merge(card, pull, &commit).await?;
-                    Some(Landing::default())
-                }
-                Merge::Held(words) => held(format!("the forge's rules hold it: {words}")),
-                Merge::HeadMoved | Merge::NotYet => None,
-            },
+            Step::Merge => self
+                .ask_to_merge(forge, card, pull)
+                .await?
+                .map_or(Some(Landing::default()), unmerged),
             Step::Wake(troubles) => {
                 Some(Landing { mend: Some(words::wake_up(&troubles, &look.logs)), held: None })
             }
-            Step::Stand(Standing::Held { reason }) | Step::Ask { question: reason, .. } => {
-                held(reason)
-            }
-            Step::Stand(Standing::Failed { failure, .. }) => held(failure.reason),
-            Step::Stand(_) | Step::RunChecks | Step::Review => None,
+            Step::Ask { question, .. } => held(question),
+            Step::Stand(standing) => unmerged(standing),
+            Step::RunChecks | Step::Review => None,
         })
+    }
+}
+
+/// None for as long as it may yet be merged.
+fn unmerged(standing: Standing) -> Option<Landing> {
+    match standing {
+        Standing::Held { reason } => held(reason),
+        Standing::Failed { failure, .. } => held(failure.reason),
+        _ => None,
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod aftercare;
 mod care;
+mod crew;
 mod facts;
 mod inspection;
 mod landing;

@@ -5,11 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Care, Wanted, Watcher, words};
-use crate::board::leases;
 use crate::board::store::Tx;
 use crate::forge::{self, Forge};
 use crate::protocol::forge::{Pull, PullState};
-use crate::protocol::{Card, CardStatus, PullRequest, Push, Refusal, Standing};
+use crate::protocol::{Card, CardStatus, PullRequest, Refusal, Standing};
 use crate::rules::aftercare::{self, SIGNATURE};
 use crate::rules::backoff::Backoff;
 
@@ -31,17 +30,19 @@ impl Watcher {
             }
         };
         self.board.write(|tx| {
-            let caller =
+            let taken =
                 Care::keep(tx, id, |care| care.wanted.take_if(|now| now.head == wanted.head))?;
-            let (result, error) = match opened {
-                Ok(opened) => (Some(record(tx, id, wanted, opened)?), None),
-                Err(error) => (None, Some(error.message)),
+            let reply = match opened {
+                Ok(opened) => Ok(record(tx, id, wanted, opened)?),
+                Err(error) => Err(error.message),
             };
-            let Some((session, request_id)) = caller.and_then(|wanted| wanted.caller) else {
-                let news = error.map(|error| format!("The pull request was not opened: {error}"));
-                return news.map_or(Ok(()), |news| tx.post(id, leases::SYSTEM, &news));
-            };
-            tx.push(id, Some(&session), &Push::ToolResult { request_id, result, error })
+            match (taken.and_then(|wanted| wanted.caller), reply) {
+                (Some(waiter), reply) => tx.answer(id, waiter, reply),
+                (None, Err(error)) => {
+                    tx.note(id, &format!("The pull request was not opened: {error}"))
+                }
+                (None, Ok(_)) => Ok(()),
+            }
         })
     }
 
@@ -165,12 +166,12 @@ fn record(
         standing,
         checks: Vec::new(),
     });
-    if crate::rules::card::check_unfinished(&card).is_ok() {
+    if !crate::rules::card::is_finished(&card) {
         (card.status, card.question) = (Some(CardStatus::ReviewPr), None);
     }
     tx.save_card(&card)?;
     if is_news {
-        tx.post(id, leases::SYSTEM, news.trim_end())?;
+        tx.note(id, news.trim_end())?;
     }
     Ok(
         json!({ "number": number, "url": url, "ci": ci.unwrap_or("unknown"), "next": "Don't wait for CI." }),

@@ -2,9 +2,9 @@
 
 use super::Watcher;
 use crate::board::store::Tx;
-use crate::board::{Board, leases, packs};
+use crate::board::{Board, packs};
 use crate::protocol::forge::{Pull, PullState};
-use crate::protocol::{Card, CardStatus, Event, Refusal, Standing};
+use crate::protocol::{Card, CardStatus, Event, Refusal, SYSTEM, Standing};
 use crate::rules::text;
 
 impl Watcher {
@@ -113,7 +113,7 @@ fn settle(
     (card.status, card.question) = (Some(status), None);
     tx.save_card(&card)?;
     packs::on_status(tx, &card)?;
-    tx.post(id, leases::SYSTEM, news)
+    tx.note(id, news)
 }
 
 /// Records where an open pull request stands, and says so if that is news.
@@ -135,7 +135,7 @@ pub(super) fn stand(tx: &Tx, id: &str, standing: Standing) -> Result<(), Refusal
             let detail = text::one_line(&on, 200);
             return tx.announce(
                 id,
-                leases::SYSTEM,
+                SYSTEM,
                 &Event::Activity { name: "waiting for".to_owned(), detail },
             );
         }
@@ -146,5 +146,5 @@ pub(super) fn stand(tx: &Tx, id: &str, standing: Standing) -> Result<(), Refusal
         }
         Standing::Merged { .. } | Standing::Closed => return Ok(()),
     };
-    tx.post(id, leases::SYSTEM, &news)
+    tx.note(id, &news)
 }

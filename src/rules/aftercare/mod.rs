@@ -98,13 +98,18 @@ impl Memory {
         if self.head != head {
             self.earlier_head = Some(std::mem::replace(&mut self.head, head.to_owned()));
             (self.pushed_at, self.reviewer_sent, self.trouble_since) = (now, false, None);
-            self.told.retain(|id| id.starts_with("remark"));
+            self.keep_only_remarks_told();
         }
     }
 
     /// A person has stepped in, so what is still wrong is worth telling again.
     pub fn start_over(&mut self) {
         (self.rounds, self.reviewer_sent) = (0, false);
+        self.keep_only_remarks_told();
+    }
+
+    /// A remark is put to the builder once. Any other trouble can come back.
+    fn keep_only_remarks_told(&mut self) {
         self.told.retain(|id| id.starts_with("remark"));
     }
 
@@ -171,9 +176,9 @@ impl Memory {
 
     /// Checks register one by one and a review's comments come one by one, so let them finish.
     fn is_steady(&mut self, facts: &Facts, troubles: &[Trouble], policy: &Policy) -> bool {
-        let passed =
+        let ended =
             facts.checks.runs.iter().filter(|check| check.state != CheckState::Pending).count();
-        let view = format!("{} {} {passed} {}", self.head, facts.checks.runs.len(), troubles.len());
+        let view = format!("{} {} {ended} {}", self.head, facts.checks.runs.len(), troubles.len());
         if view != self.view {
             (self.view, self.view_since) = (view, facts.now);
         }

@@ -100,3 +100,13 @@ fn bad_input_is_refused_with_its_line_before_a_card_exists() {
     assert_eq!(world.json(&["card", "list"]), json!([]));
     assert_has(&world.finish(&["factory", "resume", "x", "--json"]).json(2)["reason"], "no run");
 }
+
+#[test]
+fn starting_a_runs_card_points_to_the_factory() {
+    let world = World::new();
+    let run = Run::unsigned(&world, &row("A", "a"), "true");
+
+    let refused = world.finish(&["card", "start", &run.id]);
+
+    assert_has(refused.stderr, &format!("factory status {}", run.id));
+}

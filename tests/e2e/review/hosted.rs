@@ -7,7 +7,7 @@ use crate::forges::gitea::Gitea;
 use crate::forges::github::{Fault, Github};
 use crate::forges::host::{Host, Verdict, Who};
 use crate::rig::model::{Model, Script, Step, bash, planning, say, tool};
-use crate::rig::{assert_has, wait_for, wait_until};
+use crate::rig::{assert_has, signal, wait_for, wait_until};
 
 /// A run with no reviewer, to be taken to the merge on the double.
 struct Scene {
@@ -368,4 +368,32 @@ fn a_pull_request_that_is_closed_and_reopened_takes_its_card_along() {
     assert_eq!(status(), "Open");
     scene.github.call(Who::Maintainer, "PATCH", "/pulls/1", json!({ "state": "open" }));
     assert_eq!(status(), "ReviewPR");
+}
+
+#[test]
+#[ignore = "needs real programs"]
+fn a_card_that_is_cancelled_while_the_forge_is_read_stays_cancelled() {
+    let world = World::with_config("review = false\nrounds = 0");
+    let github = Github::start(&world);
+    let run = start(&world, NEW_CARD, "merged", &format!("echo $PPID >$SHARED/pod; {BUILDER}"));
+    run.wait_for_log("waiting for CI to start");
+    // The look after the one that finds the red job would hand the card back with a question.
+    let shared = format!("SHARED={}", world.shared.display());
+    let hold = format!("{shared}; [ ! -e $SHARED/red ] || {{ {}; }}", World::pause("looking"));
+    github.once("GET /logs", 1, Fault::Run(&format!("{shared}; touch $SHARED/red")));
+    github.always("GET /labels", Fault::Run(&hold));
+    github.add_job(&head(&world), "unit", Some("failure"), "it broke");
+    world.wait_for_shared("looking");
+    // Frozen, the pod keeps its lease.
+    let pod = world.wait_for_shared("pod").parse().unwrap();
+    signal(pod, libc::SIGSTOP);
+
+    world.json(&["card", "cancel", "do-the-thing"]);
+    world.release("looking");
+
+    // The double takes this only once it has answered the look.
+    github.heal();
+    signal(pod, libc::SIGCONT);
+    assert_has(&run.finish().json(1)["reason"], "cancelled");
+    assert_eq!(world.card("do-the-thing")["status"], "Cancelled");
 }
