@@ -80,10 +80,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Row>, Flaw> {
     }
     let (mut rows, mut seen, mut first_header) = (Vec::new(), HashMap::new(), None);
     let unended_line = text.split('\n').count();
-    for Table { header, body, doubt } in table::find(&text, is_header) {
-        if !is_header(header.text) {
-            continue;
-        }
+    for Table { header, body, doubt } in oracle_tables(&text)? {
         let columns = columns(&header)?;
         first_header.get_or_insert(header.number);
         for line in &body {
@@ -119,6 +116,21 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Row>, Flaw> {
         ),
     };
     Err(Flaw { line, problem: problem.to_owned() })
+}
+
+/// An agent may put its whole draft in a code block. Beside a bare table, one that is in a block
+/// may be an example or more rows, and only its author knows which.
+fn oracle_tables(text: &str) -> Result<Vec<Table<'_>>, Flaw> {
+    let mut tables = table::find(text, is_header);
+    tables.retain(|table| is_header(table.header.text));
+    let headers = || tables.iter().map(|table| &table.header);
+    match headers().find(|header| header.in_code_block) {
+        Some(header) if headers().any(|other| !other.in_code_block) => Err(header.flaw(
+            "this table is in a code block and another is not; take it out of the block, or \
+             put it between <!-- and --> if it is an example",
+        )),
+        _ => Ok(tables),
+    }
 }
 
 fn is_closed(line: &Line) -> bool {

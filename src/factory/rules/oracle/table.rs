@@ -4,6 +4,7 @@ pub struct Line<'a> {
     /// Counted from 1.
     pub number: usize,
     pub text: &'a str,
+    pub in_code_block: bool,
 }
 
 pub struct Table<'a> {
@@ -17,12 +18,15 @@ pub struct Table<'a> {
 /// lines of dashes, unless what follows `is_header` or has another width.
 pub fn find(text: &str, is_header: impl Fn(&str) -> bool) -> Vec<Table<'_>> {
     let (mut tables, mut is_open, mut last) = (Vec::<Table>::new(), false, 0);
-    let mut lines = without_comments(text).into_iter().peekable();
+    let mut lines = mark_code_blocks(without_comments(text)).into_iter().peekable();
     while let Some(line) = lines.next() {
         let width = |line: &Line| cells(line.text, false).len();
         let is_as_wide = tables.last().is_some_and(|table| width(&table.header) == width(&line));
+        // Code that looks like a row is none, unless its table is in a code block too.
+        let is_code =
+            line.in_code_block && tables.last().is_some_and(|table| !table.header.in_code_block);
         let is_next = last + 1 == line.number;
-        let goes_on = is_open && (is_next || is_as_wide);
+        let goes_on = is_open && !is_code && (is_next || is_as_wide);
         let rule = lines.next_if(|next| line.text.contains('|') && is_rule(next.text));
         last = rule.as_ref().unwrap_or(&line).number;
         let begins = if goes_on { is_header(line.text) } else { rule.is_some() };
@@ -31,7 +35,7 @@ pub fn find(text: &str, is_header: impl Fn(&str) -> bool) -> Vec<Table<'_>> {
             tables.push(Table { header: line, body: Vec::new(), doubt: None });
         } else if let Some(table) = tables.last_mut().filter(|_| !is_rule(line.text)) {
             let starts_block = !line.text.contains('|') && line.text.starts_with(['#', '`', '~']);
-            is_open = line.text.starts_with('|') || (goes_on && !starts_block);
+            is_open = !is_code && (line.text.starts_with('|') || (goes_on && !starts_block));
             table.doubt = table.doubt.or((rule.is_some() && !is_next).then_some(line.number));
             table.body.extend(is_open.then_some(line));
         }
@@ -56,7 +60,33 @@ fn without_comments(text: &str) -> Vec<Line<'_>> {
     };
     let lines: Vec<_> = text.split('\n').map(str::trim).collect();
     let shown = lines.iter().copied().enumerate().filter_map(visible);
-    shown.map(|index| Line { number: index + 1, text: lines[index] }).collect()
+    shown
+        .map(|index| Line { number: index + 1, text: lines[index], in_code_block: false })
+        .collect()
+}
+
+/// A fence that is never closed makes no block, or a stray one would hide all the rows after it.
+fn mark_code_blocks(mut lines: Vec<Line<'_>>) -> Vec<Line<'_>> {
+    let mut open: Option<(usize, &str)> = None;
+    for at in 0..lines.len() {
+        let Some((fence, rest)) = split_fence(lines[at].text) else { continue };
+        match open {
+            None => open = Some((at, fence)),
+            Some((start, opening)) if fence.starts_with(opening) && rest.is_empty() => {
+                lines[start..=at].iter_mut().for_each(|line| line.in_code_block = true);
+                open = None;
+            }
+            Some(_) => {}
+        }
+    }
+    lines
+}
+
+/// The backticks or tildes with which a line opens or closes a code block, and what follows them.
+fn split_fence(line: &str) -> Option<(&str, &str)> {
+    let mark = ['`', '~'].into_iter().find(|mark| line.starts_with(*mark))?;
+    let (fence, rest) = line.split_at(line.len() - line.trim_start_matches(mark).len());
+    (fence.len() >= 3 && !rest.contains('`')).then_some((fence, rest))
 }
 
 /// The line under a header.

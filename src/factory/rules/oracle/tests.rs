@@ -43,6 +43,9 @@ fn an_oracle_reads_the_same_however_it_was_saved() {
         clean.replace("| B", "| - | - | - | - |\n|---|---|---|---|\n| B") + "|---|---|---|---|\n",
         format!("| who | when | why | how |\n|-|-|-|-|\n| me | now | so | well |\n\n{clean}"),
         format!("```markdown\n{clean}```\n"),
+        format!("{clean}\nIt prints:\n\n```\n| 1 | Ada | true | a |\n~~~\n| sort\n```\n"),
+        clean.replace("| B", "\n~~~~\n| 1 | Ada | true | a |\n~~~~\n\n| B"),
+        clean.replace("| B", "```\n| B"),
         clean.replacen("files |", "files | kind |", 1).replacen("---|", "---|---|", 1),
         "**Files** | Check | ID | Behavior\n:-- | :-: | --: | ---\n\
          lib/a_b.sh hi.sh | ``sh hi.sh \\| grep hi`` | **A** | Says hi\n - | | B | Looks good\n"
@@ -67,6 +70,7 @@ fn what_could_be_misread_is_refused_with_its_line() {
         (under_head("| A | b | false \u{202e}|| true | a |\n"), 3, "invisible"),
         (under_head(&(0..501).map(|n| format!("|{n}|b|||\n")).collect::<String>()), 503, "500"),
         (under_head(""), 1, "no rows"),
+        (format!("```\n{HEAD}| X | b | | |\n```\n{HEAD}| A | b | | |\n"), 2, "code block"),
         (under_head("| A | b | | |\n<!-- later\n| B | c | | |\n"), 4, "never ends"),
         (
             under_head("| A | b | | |\n\n| who | when | did | what |\n|-|-|-|-|\n"),
