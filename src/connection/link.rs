@@ -44,8 +44,8 @@ pub(super) async fn keep(
         let began = Instant::now();
         let Err(lost) = link.serve(&news).await;
         let was_up = link.shared.socket.take().inspect(|socket| socket.close()).is_some();
-        if let Lost::Rejected(reason) = lost {
-            let _ = news.send(Incoming::Revoked(reason));
+        if let Lost::Rejected(refusal) = lost {
+            let _ = news.send(Incoming::Refused(refusal));
             return;
         }
         if was_up {
@@ -70,8 +70,11 @@ impl Link {
             Socket::connect(&self.shared.endpoint, "/", auth, self.shared.timeout).await?;
         let answer = socket.call(ConnectAgent::METHOD, self.hello.clone()).await?;
         let welcome = answer.and_then(super::read_reply::<ConnectAgent>).map_err(|refusal| {
-            let kind = if refusal.is_transient() { Lost::Broken } else { Lost::Rejected };
-            kind(refusal.error)
+            if refusal.is_transient() {
+                Lost::Broken(refusal.error)
+            } else {
+                Lost::Rejected(refusal)
+            }
         })?;
         let socket = Rc::new(socket);
         self.shared.socket.replace(Some(socket.clone()));

@@ -36,8 +36,8 @@ pub enum Incoming {
     Disconnected,
     Push(Delivery),
     Terminal(Command),
-    /// The board no longer knows this session, and no further connection is tried.
-    Revoked(String),
+    /// The board will not have this session, and no further connection is tried.
+    Refused(Refusal),
 }
 
 /// What the handle and the task that keeps the link both hold.

@@ -28,7 +28,7 @@ pub(super) enum Lost {
     #[error("it did not answer in time")]
     Silent,
     #[error("{0}")]
-    Rejected(String),
+    Rejected(Refusal),
 }
 
 impl Lost {
@@ -223,7 +223,7 @@ fn refusal(detail: &str) -> Lost {
     let json: Value = json.unwrap_or_default();
     let message = json["message"].as_str().unwrap_or(detail).to_owned();
     if json["data"]["code"] == Refusal::UNAUTHORIZED || message.starts_with("401") {
-        return Lost::Rejected(message);
+        return Lost::Rejected(Refusal::unauthorized(message));
     }
     Lost::Broken(message)
 }

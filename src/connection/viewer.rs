@@ -43,7 +43,7 @@ impl Viewer {
 impl From<Lost> for Refusal {
     fn from(lost: Lost) -> Self {
         match lost {
-            Lost::Rejected(reason) => Self::unauthorized(reason),
+            Lost::Rejected(refusal) => refusal,
             other => Self::unreachable(other.to_string()),
         }
     }

@@ -1,12 +1,11 @@
 //! Hands work to the board's subagents. Each try has an id of its own, so asking twice starts one.
 
-use super::line::of_board;
 use super::rules::briefs;
 use super::rules::machine::{Event, Review, Turn, Work};
 use super::{Board, Line};
 use crate::protocol::api::{ResumeSubagent, SessionView, ShowCard, StartSubagent};
 use crate::protocol::subagents::{Assignment, Ending, Profile, Report, Tree};
-use crate::protocol::{Failure, Role, Stage, Verdict};
+use crate::protocol::{Failure, Role, Stage, USER, Verdict};
 use crate::rules::text;
 use crate::workspace::Worktree;
 
@@ -111,7 +110,8 @@ impl<B: Board> Line<'_, B> {
     /// What the person has lately written on the card.
     pub(super) async fn said(&self) -> Result<String, Failure> {
         let view = self.board.ask(ShowCard { card: self.lease.card.id.clone() }).await;
-        let lines = view.map_err(of_board)?.chat.into_iter().filter(|line| line.author == "user");
+        let lines =
+            view.map_err(Failure::of_board)?.chat.into_iter().filter(|line| line.author == USER);
         Ok(text::tail(&lines.map(|line| line.text).collect::<Vec<_>>().join("\n\n"), SAID_BYTES))
     }
 
@@ -120,10 +120,10 @@ impl<B: Board> Line<'_, B> {
         let report_of = |session: &SessionView| session.subagent.as_ref()?.report.clone();
         let card = self.lease.card.id.clone();
         let start = StartSubagent { card: card.clone(), id: id.clone(), assignment };
-        let mut session = self.board.ask(start).await.map_err(of_board)?;
+        let mut session = self.board.ask(start).await.map_err(Failure::of_board)?;
         if !session.live && report_of(&session).is_none() {
             let resume = ResumeSubagent { card, id, text: String::new() };
-            session = self.board.ask(resume).await.map_err(of_board)?;
+            session = self.board.ask(resume).await.map_err(Failure::of_board)?;
         }
         // Once it has ended, nothing of its own is still writing to the worktree.
         let ended = |sessions: &[SessionView]| {

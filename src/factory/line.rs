@@ -14,7 +14,7 @@ use super::{Board, Folder};
 use crate::process;
 use crate::protocol::api::{Follow, Lease, SessionView};
 use crate::protocol::factory::Settings;
-use crate::protocol::{Failure, Refusal, Stage};
+use crate::protocol::{Failure, Stage};
 use crate::rules::backoff::Backoff;
 use crate::rules::mask::Secrets;
 use crate::workspace::Workspace;
@@ -44,10 +44,6 @@ pub struct Signals {
     pub frozen: Notify,
     /// Rung when the card is behind the run.
     changed: Notify,
-}
-
-pub(super) fn of_board(refusal: Refusal) -> Failure {
-    Failure { stage: Stage::Board, retryable: refusal.is_transient(), reason: refusal.error }
 }
 
 impl<B: Board> Line<'_, B> {
@@ -157,7 +153,7 @@ impl<B: Board> Line<'_, B> {
                 Err(refusal) if refusal.is_transient() => {
                     tokio::time::sleep(backoff.next(fastrand::f64())).await;
                 }
-                Err(refusal) => return Err(of_board(refusal)),
+                Err(refusal) => return Err(Failure::of_board(refusal)),
             }
         }
     }

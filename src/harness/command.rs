@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use super::{Event, GRACE, Harness, KILLED, Launch, Order, TurnEnd, Wires};
 use crate::disk;
 use crate::process::Context;
-use crate::protocol::{Failure, Stage, vars};
+use crate::protocol::{AgentKind, Failure, Stage, vars};
 use crate::rules::{output, text};
 use crate::terminal::Program;
 
@@ -21,16 +21,8 @@ pub struct CommandAgent {
 }
 
 impl Harness for CommandAgent {
-    fn has_tools(&self) -> bool {
-        false
-    }
-
-    fn takes_instructions(&self) -> bool {
-        false
-    }
-
-    fn output_is_progress(&self) -> bool {
-        true
+    fn kind(&self) -> AgentKind {
+        AgentKind::Command
     }
 
     fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>> {

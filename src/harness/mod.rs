@@ -57,19 +57,7 @@ pub fn choose(kind: Option<AgentKind>, env: &Env) -> Result<Rc<dyn Harness>, Str
 pub type Ask<'a> = &'a dyn Fn(String) -> LocalBoxFuture<'a, Result<String, String>>;
 
 pub trait Harness {
-    /// Whether the agent is known to have our tools, and so can be reminded to use them.
-    fn has_tools(&self) -> bool;
-
-    /// Whether it takes [`Launch::instructions`]. If not, it knows only what its prompts say.
-    fn takes_instructions(&self) -> bool;
-
-    /// Whether printing shows that it is getting on. A TUI's spinner shows nothing.
-    fn output_is_progress(&self) -> bool;
-
-    /// Whether it has a screen that a person could type into.
-    fn has_tui(&self) -> bool {
-        false
-    }
+    fn kind(&self) -> AgentKind;
 
     /// Finds out, without spending anything, whether it could start. `Ok` describes it.
     fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>>;
@@ -246,7 +234,7 @@ impl Agent {
         let ((orders, order_end), (event_end, events)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let wires = Wires { orders: order_end, events: event_end };
-        if launch.role == Role::Adhoc && !harness.has_tui() {
+        if launch.role == Role::Adhoc && !harness.kind().is_claude() {
             launch.terminal.print("This agent has no TUI. Use the chat, or open a shell.\n");
         }
         tokio::task::spawn_local(harness.drive(launch, wires));

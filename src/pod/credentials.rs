@@ -1,4 +1,4 @@
-//! Keeps the session's JWT and the git token fresh.
+//! Gives git a token for the remote, fresh from the board each time.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -8,12 +8,8 @@ use url::Url;
 
 use super::lifeline::Ask;
 use super::session::Session;
-use crate::process;
-use crate::protocol::calls::{
-    RefreshGitCredential, RefreshToken, ReportGitCredentialFailure, Token,
-};
-use crate::protocol::{Claims, Place, Secret, Timestamp};
-use crate::rules::backoff::Backoff;
+use crate::protocol::calls::{RefreshGitCredential, ReportGitCredentialFailure, Token};
+use crate::protocol::{Place, Secret};
 use crate::workspace::{Checkout, CredentialHelper};
 
 /// Git is waiting, so a board that is slow to answer is passed over.
@@ -38,41 +34,6 @@ impl GitCredentials {
     }
 }
 
-fn expiry(token: &Secret) -> Option<Timestamp> {
-    Some(Claims::read(token).ok()?.exp?.saturating_mul(1000))
-}
-
-/// A token that an earlier process was given outlives the one in the environment.
-pub fn longest_lived<'a>(given: &'a Secret, saved: Option<&'a Secret>) -> &'a Secret {
-    saved.filter(|saved| expiry(saved) > expiry(given)).unwrap_or(given)
-}
-
-/// Refreshes the JWT halfway through each one's life.
-pub async fn keep_token_fresh(session: Rc<Session>) {
-    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(60));
-    while let Some(expires) = expiry(&session.connection.token()) {
-        let now = process::now();
-        let due = now.midpoint(expires.max(now));
-        tokio::time::sleep(backoff.next(fastrand::f64())).await;
-        // The monotonic clock stops while a laptop sleeps, so look at the wall clock now and then.
-        while let left @ 1.. = due.saturating_sub(process::now()) {
-            tokio::time::sleep(Duration::from_millis(left).min(Duration::from_secs(300))).await;
-        }
-        match session.connection.call(&RefreshToken {}).await.map(|reply| reply.token) {
-            Ok(Some(token)) if Claims::read(&token).is_ok() => {
-                if expiry(&token) > Some(expires) {
-                    backoff.reset();
-                }
-                session.secrets.borrow_mut().add(token.expose());
-                session.progress.update(|progress| progress.token = Some(token.clone()));
-                session.connection.set_token(token);
-            }
-            Ok(_) => tracing::warn!("the board gave no new token"),
-            Err(refusal) => tracing::warn!("the token was not refreshed: {refusal}"),
-        }
-    }
-}
-
 /// The URL without its password, which becomes the token of last resort.
 pub fn take_password(session: &Session, remote: &str) -> String {
     let Some(mut url) = Url::parse(remote).ok().filter(|url| url.scheme().starts_with("http"))
@@ -81,10 +42,17 @@ pub fn take_password(session: &Session, remote: &str) -> String {
     };
     let token = url.password().or(Some(url.username())).filter(|token| !token.is_empty());
     if let Some(token) = token {
-        remember(session, Secret::new(token));
+        session.secrets.borrow_mut().add(token);
+        remember(session, Secret::new(percent_decoded(token)));
     }
     let _ = (url.set_username(""), url.set_password(None));
     url.into()
+}
+
+fn percent_decoded(userinfo: &str) -> String {
+    // As a form's one field, once the signs that only a form gives a meaning are escaped.
+    let field = userinfo.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
+    url::form_urlencoded::parse(field.as_bytes()).map(|(name, _)| name).collect()
 }
 
 /// Makes the daemon git's credential helper, in a pod that has a token for an HTTP remote.
@@ -147,7 +115,7 @@ pub fn report_rejection(session: &Rc<Session>, origin: &str) {
         return;
     }
     session.credentials.answers.update(|known| known.filter(|answers| *answers));
-    match session.keeper.lifeline.clone().filter(|_| session.config.is_child()) {
+    match session.main_process().cloned() {
         Some(parent) => {
             session.spawn(async move |_| drop(parent.ask(Ask::CredentialRejected).await))
         }

@@ -3,11 +3,13 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use super::credentials;
+use tokio::task::JoinHandle;
+
 use super::custodian::{self, Custodian};
 use super::lifeline::{Answer, Ask, Lifeline};
 use super::session::Session;
 use super::subagents::own;
+use super::{credentials, transcript};
 use crate::protocol::{Failure, Stage};
 use crate::workspace::{Checkout, Lock, Workspace, Worktree};
 
@@ -43,13 +45,9 @@ impl Keeper {
     }
 }
 
-fn parent(session: &Session) -> Option<&Lifeline> {
-    session.keeper.lifeline.as_ref().filter(|_| session.config.is_child())
-}
-
 /// Waits until the card's branch is checked out and, if asked, until `setup` has run.
 pub async fn prepare(session: &Rc<Session>, with_setup: bool) -> Answer {
-    let Some(parent) = parent(session) else {
+    let Some(parent) = session.main_process() else {
         return custodian::prepare(session, None, with_setup).await;
     };
     let gone = || Failure::transient(Stage::Pod, "the pod's main process has gone");
@@ -73,7 +71,7 @@ pub async fn prepare(session: &Rc<Session>, with_setup: bool) -> Answer {
 /// Takes a snapshot. A child whose parent has gone takes it itself.
 pub async fn save(session: &Rc<Session>) -> Result<(), Failure> {
     let published = session.progress.get().published.clone();
-    if let Some(parent) = parent(session) {
+    if let Some(parent) = session.main_process() {
         if !session.role().writes() {
             return Ok(());
         }
@@ -85,4 +83,12 @@ pub async fn save(session: &Rc<Session>) -> Result<(), Failure> {
         }
     }
     custodian::save(session, published).await
+}
+
+/// Takes a snapshot and stores the transcript, without holding up the next turn.
+pub fn save_in_background(session: &Rc<Session>) -> JoinHandle<()> {
+    let session = session.clone();
+    tokio::task::spawn_local(async move {
+        let _ = tokio::join!(save(&session), transcript::upload(&session));
+    })
 }

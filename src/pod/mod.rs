@@ -20,6 +20,7 @@ mod session;
 mod shell;
 mod shutdown;
 mod subagents;
+mod token;
 mod tools;
 mod transcript;
 
@@ -82,6 +83,10 @@ pub enum Exit {
 impl Config {
     fn is_child(&self) -> bool {
         self.parent == Some(Parent::Session)
+    }
+
+    fn agent_is_program(&self) -> bool {
+        self.harness.kind().is_program()
     }
 
     fn agent_home(&self) -> PathBuf {

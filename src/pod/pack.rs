@@ -11,7 +11,7 @@ use crate::protocol::calls::Seen;
 use crate::protocol::local::Reply;
 use crate::protocol::pack::{FanOut, Job, Landing, NextChild, PackStep};
 use crate::protocol::tools::{CreatePullRequest, Tool, ToolName, UpdateTask};
-use crate::protocol::{self, Card, CardStatus, Failure, Refusal, Skipped, Stage};
+use crate::protocol::{self, Card, CardStatus, Failure, Refusal, Skipped};
 use crate::rules;
 use crate::rules::turn::Work;
 use crate::workspace::{Route, Workspace};
@@ -66,10 +66,6 @@ pub async fn work(session: &Session) -> Result<Work, Failure> {
     }
 }
 
-fn on_board(refusal: Refusal) -> Failure {
-    Failure { stage: Stage::Board, retryable: refusal.is_transient(), reason: refusal.error }
-}
-
 /// Takes the child that the board names, which after any crash is the one that was in hand.
 pub async fn take_next(session: &Session) -> Result<Next, Failure> {
     if !session.welcome.borrow().runs_packs {
@@ -80,7 +76,11 @@ pub async fn take_next(session: &Session) -> Result<Next, Failure> {
     loop {
         let head = workspace.tip().await.unwrap_or_default();
         session.outbox.flush(session.config.call_timeout).await;
-        let news = session.connection.call(&NextChild { head, cleared }).await.map_err(on_board)?;
+        let news = session
+            .connection
+            .call(&NextChild { head, cleared })
+            .await
+            .map_err(Failure::of_board)?;
         let next = match news.step {
             PackStep::Clear { child, since } if !cleared => {
                 let published = child.pull_request.map(|pull| pull.head);
@@ -169,7 +169,7 @@ pub async fn land(session: &Session, child: &Child) -> Result<Landing, Failure> 
     };
     session.activity("land", &child.slug);
     let result = set_status(session, child, CardStatus::ReviewDev, seen).await;
-    result.and_then(|it| protocol::decode(it).map_err(Refusal::internal)).map_err(on_board)
+    result.and_then(|it| protocol::decode(it).map_err(Refusal::internal)).map_err(Failure::of_board)
 }
 
 async fn set_status(session: &Session, child: &Child, status: CardStatus, seen: Seen) -> Reply {
@@ -236,5 +236,5 @@ pub async fn fan_out(session: &Session) -> Result<(), Failure> {
     if !session.welcome.borrow().runs_packs {
         return Ok(());
     }
-    session.connection.call(&FanOut {}).await.map(drop).map_err(on_board)
+    session.connection.call(&FanOut {}).await.map(drop).map_err(Failure::of_board)
 }

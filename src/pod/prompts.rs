@@ -1,6 +1,6 @@
 //! What the daemon says to an agent. The rules are held by the tools; this only tells of them.
 
-use crate::protocol::{Card, Failure, Role};
+use crate::protocol::{Card, Failure, Role, USER};
 use crate::rules::turn::Owed;
 use crate::workspace::Pin;
 
@@ -141,7 +141,7 @@ pub fn earlier_message(text: &str) -> String {
 }
 
 pub fn message(text: &str, source: Option<&str>) -> String {
-    match source.filter(|source| *source != "user") {
+    match source.filter(|source| *source != USER) {
         Some(source) => format!("From {source}:\n{text}"),
         None => text.to_owned(),
     }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::children::ChildSessionSource;
 use super::session::Session;
-use super::subagents::own;
+use super::subagents::result;
 use super::{Exit, keeper, recording, transcript};
 use crate::protocol::Status;
 use crate::protocol::subagents::{Ending, Report};
@@ -70,8 +70,8 @@ pub async fn run(
 
     let for_good = saved && matches!(reason, Reason::Timer(_) | Reason::Stopped | Reason::Finished);
     if for_good {
-        let report = own::settled(session).unwrap_or_else(|| Report::new(Ending::Stopped, ""));
-        let _ = timeout_at(deadline, own::send(session, report)).await;
+        let report = result::settled(session).unwrap_or_else(|| Report::new(Ending::Stopped, ""));
+        let _ = timeout_at(deadline, result::send(session, report)).await;
     }
     let told = tell_board(session, for_good).await;
     if for_good && told && session.welcome.borrow().stores_files {

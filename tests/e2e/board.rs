@@ -66,7 +66,7 @@ impl Caller {
             timeout: PATIENCE,
         });
         match tokio::time::timeout(PATIENCE, incoming.recv()).await.unwrap().unwrap() {
-            Incoming::Revoked(reason) => Err(reason),
+            Incoming::Refused(refusal) => Err(refusal.error),
             _ => Ok(connection),
         }
     }

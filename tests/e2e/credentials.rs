@@ -77,6 +77,23 @@ fn a_dead_token_is_reported_once_and_the_pod_stays_until_its_work_is_saved() {
 
 #[test]
 #[ignore = "needs real programs"]
+fn a_password_that_the_clone_url_has_to_escape_reaches_the_remote_as_it_was_typed() {
+    let world = World::new();
+    let board = NodeBoard::with_options(json!({ "repositories": world.root }));
+    let url = format!("http://me:p%40ss+w&rd%2F@127.0.0.1:{}/origin.git", board.port);
+    let welcome = json!({ "card": card(None), "repoUrl": url });
+    board.answer("connectAgent", json!({ "success": true, "data": welcome }));
+    board.answer("refreshGitCredential", json!({ "success": true, "data": {} }));
+    accept(&board, "p@ss+w&rd/");
+    world.set("CONVEYOR_WORKSPACE", world.root.join("empty"));
+    let _pod = board.start_pod(&world, "task", "echo hi >new");
+
+    board.wait_for_status(MAIN, "dormant", 1);
+    assert_eq!(world.remote_git(&format!("show {}:new", World::BRANCH)), "hi");
+}
+
+#[test]
+#[ignore = "needs real programs"]
 fn a_planner_gets_no_credential() {
     let (world, board) = guarded_remote();
     world.set("GH_TOKEN", FIRST);

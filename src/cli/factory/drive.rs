@@ -19,13 +19,11 @@ use crate::factory::{self, Line};
 use crate::pod::Exit;
 use crate::process::{self, Context, Env, StopSignals};
 use crate::protocol::api::{Claim, Release, SessionView};
-use crate::protocol::{AgentKind, Failure, RunnerMode, Stage, Until, vars};
-use crate::rules::backoff::Backoff;
+use crate::protocol::{Failure, RunnerMode, Stage, Until, vars};
+use crate::rules::backoff::Restarts;
 use crate::rules::outcome::Outcome;
 
 const RESTARTS: u32 = 3;
-/// A pod that lasted this long was not in a crash loop.
-const STEADY: Duration = Duration::from_secs(600);
 const CLAUDES_STRONGER_MODEL: &str = "opus";
 
 pub fn choice_of_agent(env: &Env) -> BTreeMap<String, String> {
@@ -106,6 +104,7 @@ pub async fn drive(
         diffs = Some(board.show_diffs_from(workspace.checkout(), &workspace.pin.base));
     }
 
+    let agent = settings.harness()?.kind();
     let line = Line {
         board: &board,
         lease: &lease,
@@ -114,8 +113,8 @@ pub async fn drive(
         run: RefCell::new(run),
         secrets: settings.secrets(),
         strong_model: (workspace.pin.project.factory.strong.model.clone())
-            .or(is_claude(settings).then(|| CLAUDES_STRONGER_MODEL.to_owned())),
-        is_program: !settings.harness()?.has_tools(),
+            .or(agent.is_claude().then(|| CLAUDES_STRONGER_MODEL.to_owned())),
+        is_program: agent.is_program(),
         tell: &tell,
         signals: Default::default(),
     };
@@ -156,16 +155,9 @@ pub async fn drive(
     Ok(Ending { cause: interrupted, ..Ending::of(run, &board).await })
 }
 
-fn is_claude(settings: &Settings) -> bool {
-    match settings.agent {
-        Some(kind) => matches!(kind, AgentKind::Claude | AgentKind::ClaudeHeadless),
-        None => settings.env.get(vars::AGENT_COMMAND).is_none(),
-    }
-}
-
 /// Starts the pod again if it crashes or freezes. Its agents go on where they were.
 async fn keep_pod(berth: &Berth<'_>, slot: &mut Option<Pod>, line: &Line<'_, Client>) -> Failure {
-    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+    let mut restarts = Restarts::new(RESTARTS, Duration::from_secs(5));
     loop {
         let pod = match Pod::start(berth) {
             Ok(pod) => slot.insert(pod),
@@ -181,15 +173,12 @@ async fn keep_pod(berth: &Berth<'_>, slot: &mut Option<Pod>, line: &Line<'_, Cli
             },
             () = line.signals.frozen.notified() => "a session has gone silent".to_owned(),
         };
-        if began.elapsed() > STEADY {
-            backoff.reset();
-        }
-        if backoff.tries() == RESTARTS {
+        let Some(delay) = restarts.after(began.elapsed(), fastrand::f64()) else {
             return Failure::transient(Stage::Pod, why);
-        }
+        };
         (line.tell)(&format!("Restarting the pod: {why}."));
         pod.child.tree.stop(Duration::from_secs(15)).await;
-        tokio::time::sleep(backoff.next(fastrand::f64())).await;
+        tokio::time::sleep(delay).await;
     }
 }
 

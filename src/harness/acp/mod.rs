@@ -15,7 +15,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{Harness, Launch, Wires, command};
 use crate::process::{Context, Env, Paths};
-use crate::protocol::Failure;
+use crate::protocol::{AgentKind, Failure};
 use crate::rules::text;
 use known::Known;
 
@@ -37,16 +37,8 @@ impl Acp {
 }
 
 impl Harness for Acp {
-    fn has_tools(&self) -> bool {
-        true
-    }
-
-    fn takes_instructions(&self) -> bool {
-        true
-    }
-
-    fn output_is_progress(&self) -> bool {
-        false
+    fn kind(&self) -> AgentKind {
+        AgentKind::Acp
     }
 
     fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>> {

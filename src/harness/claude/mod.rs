@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use super::{Ask, Harness, Launch, Wires};
 use crate::process::{Context, Env, Paths};
-use crate::protocol::{Failure, Role};
+use crate::protocol::{AgentKind, Failure, Role};
 use login::Login;
 
 pub struct Claude {
@@ -70,20 +70,8 @@ fn find_program(context: &Context) -> Result<PathBuf, String> {
 }
 
 impl Harness for Claude {
-    fn has_tools(&self) -> bool {
-        true
-    }
-
-    fn takes_instructions(&self) -> bool {
-        true
-    }
-
-    fn output_is_progress(&self) -> bool {
-        false
-    }
-
-    fn has_tui(&self) -> bool {
-        true
+    fn kind(&self) -> AgentKind {
+        if self.face == Face::Headless { AgentKind::ClaudeHeadless } else { AgentKind::Claude }
     }
 
     fn check<'a>(&'a self, context: &'a Context) -> LocalBoxFuture<'a, Result<String, String>> {

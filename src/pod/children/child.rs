@@ -13,11 +13,9 @@ use crate::pod::session::Session;
 use crate::pod::{Exit, credentials, custodian, subagents};
 use crate::process::{Child, Context};
 use crate::protocol::{Claims, RunnerMode, Spawn, vars};
-use crate::rules::backoff::Backoff;
+use crate::rules::backoff::Restarts;
 
 const RESTARTS: u32 = 3;
-/// A child that lasted this long was not in a crash loop.
-const STEADY: Duration = Duration::from_secs(600);
 /// For a child to save and end. It leaves the parent time for its own part of a 30 s grace.
 const GRACE: Duration = Duration::from_secs(15);
 
@@ -32,7 +30,7 @@ pub async fn supervise(
     if spawn.session_id == session.config.session_id {
         return Err("it has the id of the pod's own session".to_owned());
     }
-    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+    let mut restarts = Restarts::new(RESTARTS, Duration::from_secs(5));
     let connected = Rc::new(Cell::new(false));
     loop {
         let began = Instant::now();
@@ -51,29 +49,23 @@ pub async fn supervise(
         // A child that was killed has left its agent behind.
         child.tree.stop(Duration::from_secs(1)).await;
         let Some(status) = status.filter(|status| !status.success()) else { return Ok(()) };
-        if began.elapsed() > STEADY {
-            backoff.reset();
-        }
-        check_worth_restarting(status, connected.get(), backoff.tries())?;
+        check_worth_restarting(status, connected.get())?;
+        let delay = restarts.after(began.elapsed(), fastrand::f64());
+        let delay = delay
+            .ok_or_else(|| format!("it crashed {} times, last with {status}", RESTARTS + 1))?;
         tracing::warn!(id = %spawn.session_id, "restarting a child that ended ({status})");
         tokio::select! {
-            () = tokio::time::sleep(backoff.next(fastrand::f64())) => {}
+            () = tokio::time::sleep(delay) => {}
             () = session.closed() => return Ok(()),
         }
     }
 }
 
-fn check_worth_restarting(
-    status: ExitStatus,
-    connected: bool,
-    restarts: u32,
-) -> Result<(), String> {
+fn check_worth_restarting(status: ExitStatus, connected: bool) -> Result<(), String> {
     if !connected {
         Err(format!("it ended before it connected ({status}); the pod's log has the cause"))
     } else if status.code() == Some(Exit::Hopeless as i32) {
         Err("it gave up, and a restart would not help; the pod's log has the cause".to_owned())
-    } else if restarts >= RESTARTS {
-        Err(format!("it crashed {} times, last with {status}", restarts + 1))
     } else {
         Ok(())
     }
@@ -93,7 +85,7 @@ fn start(session: &Session, spawn: &Spawn, mode: RunnerMode) -> io::Result<(Chil
         env.set(vars::AGENT_NAME, name);
     }
     if let Some(profile) = &spawn.profile {
-        subagents::apply(profile, &mut env);
+        subagents::apply(profile, config.harness.kind(), &mut env);
     }
     env.set("TMPDIR", &config.site.scratch);
     let (ours, theirs) = UnixStream::pair()?;

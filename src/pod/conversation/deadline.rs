@@ -13,7 +13,8 @@ impl Conversation {
             Turn::Paused(until) => Some(until),
             Turn::Running | Turn::Background(_) => {
                 let printed = Instant::from_std(session.terminal.last_output());
-                let counts = session.config.harness.output_is_progress();
+                // A TUI's spinner prints whether or not it is getting on.
+                let counts = session.config.agent_is_program();
                 let last = if counts { self.last_sign.max(printed) } else { self.last_sign };
                 Some(last + session.config.stall_timeout)
             }

@@ -128,7 +128,7 @@ impl Conversation {
             && config.site.place == Place::Local;
         Ok(Standing {
             role,
-            has_tools: config.harness.has_tools(),
+            has_tools: !config.agent_is_program(),
             auto: auto && !stops_at_plan,
             attended: config.site.place == Place::Pod,
             concluded: progress.concluded,

@@ -6,7 +6,7 @@ use super::Conversation;
 use crate::disk;
 use crate::harness::{Agent, Launch};
 use crate::pod::session::Session;
-use crate::pod::subagents::own;
+use crate::pod::subagents::{own, result};
 use crate::pod::{keeper, prompts, transcript};
 use crate::process::Context;
 use crate::protocol::{Failure, Role, Stage, vars};
@@ -30,9 +30,7 @@ impl Conversation {
         let named = named_agent(&session, &workspace, role)?;
         let mut instructions = prompts::instructions(role);
         match named.instructions {
-            Some(more) if config.harness.takes_instructions() => {
-                instructions += &format!("\n\n{more}")
-            }
+            Some(more) if !config.agent_is_program() => instructions += &format!("\n\n{more}"),
             more => notes.extend(more),
         }
         let profile =
@@ -74,7 +72,7 @@ impl Conversation {
             program: config.program.clone(),
             patience: config.start_timeout,
         };
-        own::make_room_for_result(&session);
+        result::make_room(&session);
         let agent = Agent::start(config.harness.clone(), launch);
         session.door.connect_hooks(agent.orders.clone());
         self.agent = Some((agent, role));
@@ -127,7 +125,7 @@ pub fn furnish(session: &Session, mut context: Context, role: Role) -> Result<Co
     own::introduce(session, &mut context.env);
     // Any other agent's process outlives the child.
     if let Some(child) =
-        session.progress.get().child.as_ref().filter(|_| !session.config.harness.has_tools())
+        session.progress.get().child.as_ref().filter(|_| session.config.agent_is_program())
     {
         context.env.set(vars::CHILD_ID, &child.id);
     }

@@ -18,9 +18,9 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
+use super::keeper;
 use super::progress::Prompt;
 use super::session::Session;
-use super::{keeper, transcript};
 use crate::harness::{Agent, Event, Order};
 use crate::protocol::{Failure, Role, Status};
 use crate::rules::backoff::Backoff;
@@ -251,12 +251,8 @@ impl Conversation {
         self.session.lingering_until.set(None);
     }
 
-    /// Takes a snapshot and stores the transcript, without holding up the next turn.
     fn save(&self) -> JoinHandle<()> {
-        let session = self.session.clone();
-        tokio::task::spawn_local(async move {
-            let _ = tokio::join!(keeper::save(&session), transcript::upload(&session));
-        })
+        keeper::save_in_background(&self.session)
     }
 
     /// The turn is dealt with. The board hears so once its work is saved.

@@ -73,7 +73,7 @@ impl Conversation {
         let (before, next) = (child_id(), pack::take_next(&session).await?);
         if child_id() != before {
             // A command learns its child from its environment.
-            if !session.config.harness.has_tools() {
+            if session.config.agent_is_program() {
                 self.stop_agent().await;
             }
             self.reminders = 0;
@@ -103,7 +103,7 @@ impl Conversation {
     /// The child's work is pushed: it is reviewed, landed, and followed by the next.
     pub(super) async fn go_on_from(&mut self, child: Child) -> Result<(), Failure> {
         let session = self.session.clone();
-        let reviews = child.branch.is_some() && session.config.harness.has_tools();
+        let reviews = child.branch.is_some() && !session.config.agent_is_program();
         if reviews && !child.closed && !child.reviewed {
             let review = Some(prompts::review_child(&child.slug, &child.since));
             pack::update(&session, |child| (child.news, child.reviewed) = (review, true));

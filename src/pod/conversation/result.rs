@@ -2,7 +2,7 @@
 
 use super::{Conversation, Turn};
 use crate::pod::keeper;
-use crate::pod::subagents::own;
+use crate::pod::subagents::{own, result};
 use crate::protocol::subagents::{Ending, Report};
 
 impl Conversation {
@@ -11,10 +11,10 @@ impl Conversation {
         let session = self.session.clone();
         let Some(reported) = own::brief(&session).map(|brief| brief.reported) else { return };
         if !reported {
-            let settled = (self.turn == Turn::None).then(|| own::settled(&session));
+            let settled = (self.turn == Turn::None).then(|| result::settled(&session));
             let Some(mut report) = settled.flatten() else { return };
             if report.text.is_empty() {
-                report.text = own::fit(&session, &self.last_words);
+                report.text = result::fit(&session, &self.last_words);
             }
             // What is said of a worktree must be its last state, and be safe.
             if own::tree(&session).is_some() {
@@ -24,7 +24,7 @@ impl Conversation {
                 }
                 let _ = keeper::save(&session).await;
             }
-            own::send(&session, report).await;
+            result::send(&session, report).await;
             // So that the result does not wait behind the shutdown's work.
             session.outbox.flush(session.config.call_timeout).await;
             own::save_for_good(&session).await;
@@ -36,7 +36,7 @@ impl Conversation {
     /// Does nothing in a session that is no subagent.
     pub(super) fn settle(&self, report: Report) {
         if self.session.role().is_subagent() {
-            own::settle(&self.session, report);
+            result::settle(&self.session, report);
         }
     }
 }

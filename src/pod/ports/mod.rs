@@ -26,7 +26,7 @@ pub async fn watch(session: Rc<Session>) {
         return;
     }
     let watching = async {
-        match session.keeper.lifeline.as_ref().filter(|_| session.config.is_child()) {
+        match session.main_process() {
             Some(parent) => pass_reasons_on(&session, parent).await,
             None => look_on_each_reason(&session).await,
         }
@@ -39,7 +39,7 @@ pub async fn watch(session: Rc<Session>) {
 
 /// A TUI's spinner is no reason to look.
 pub fn on_terminal_output(session: &Session) {
-    if session.role() == Role::Shell || session.config.harness.output_is_progress() {
+    if session.role() == Role::Shell || session.config.agent_is_program() {
         session.ports_may_change.notify_one();
     }
 }

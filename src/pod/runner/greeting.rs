@@ -8,7 +8,7 @@ use crate::pod::lifeline::Ask;
 use crate::pod::shutdown::Reason;
 use crate::pod::{conversation, keeper, shell};
 use crate::protocol::calls::Welcome;
-use crate::protocol::{Role, RunnerMode, Status};
+use crate::protocol::{Refusal, Role, RunnerMode, Status, vars};
 use crate::rules::mode::ModeController;
 
 impl Runner {
@@ -26,6 +26,18 @@ impl Runner {
             return Some(Reason::Hopeless("the board sent no card for this session".to_owned()));
         }
         None
+    }
+
+    pub(super) fn on_refusal(&self, refusal: &Refusal) -> Reason {
+        Reason::Hopeless(match refusal.code {
+            Refusal::UNAUTHORIZED => {
+                format!("the board rejected this session's token ({refusal}); start a new session")
+            }
+            Refusal::CONFLICT if self.session.config.fan_out => {
+                format!("{refusal}, or unset {}", vars::PACK_EXECUTION)
+            }
+            _ => format!("the board refused this session: {refusal}"),
+        })
     }
 
     fn take_stock(&mut self, welcome: Welcome) {
@@ -54,8 +66,7 @@ impl Runner {
     fn begin(&self) -> Work {
         let session = self.session.clone();
         session.retime(|lifecycle, now| lifecycle.on_work(now));
-        if let Some(parent) = session.keeper.lifeline.clone().filter(|_| session.config.is_child())
-        {
+        if let Some(parent) = session.main_process().cloned() {
             spawn_local(async move { parent.ask(Ask::Connected).await });
         }
         let (inputs, input_end) = mpsc::unbounded_channel();

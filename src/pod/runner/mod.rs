@@ -19,7 +19,7 @@ use super::door::{self, Door};
 use super::lifeline::Lifeline;
 use super::session::Session;
 use super::shutdown::{self, Reason};
-use super::{Config, Exit, credentials, ports};
+use super::{Config, Exit, ports, token};
 use crate::connection::Incoming;
 use crate::disk;
 use crate::process::StopSignals;
@@ -65,7 +65,7 @@ pub async fn run(
     spawn_local(door::serve(session.clone(), listener));
     spawn_local(stream_terminal(session.clone()));
     spawn_local(super::recording::upload_on_request(session.clone()));
-    session.spawn(credentials::keep_token_fresh);
+    session.spawn(token::keep_fresh);
     spawn_local(ports::watch(session.clone()));
 
     let mut runner = Runner {
@@ -141,11 +141,7 @@ impl Runner {
                 }
                 self.session.terminal.obey(command);
             }
-            Incoming::Revoked(why) => {
-                return Some(Reason::Hopeless(format!(
-                    "the board rejected this session's token ({why}); start a new session"
-                )));
-            }
+            Incoming::Refused(refusal) => return Some(self.on_refusal(&refusal)),
         }
         None
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Runner;
 use crate::pod::shutdown::Reason;
 use crate::pod::subagents::parent;
-use crate::pod::{Parent, keeper, ports, transcript};
+use crate::pod::{Parent, keeper, ports};
 use crate::protocol::Role;
 use crate::rules::deferral::{self, Hold};
 use crate::rules::lifecycle::Due;
@@ -37,10 +37,7 @@ impl Runner {
     /// A flush that outlasts the interval is not joined by another.
     fn flush(&mut self) {
         if self.flush.as_ref().is_none_or(|flush| flush.is_finished()) {
-            let session = self.session.clone();
-            self.flush = Some(tokio::task::spawn_local(async move {
-                let _ = tokio::join!(keeper::save(&session), transcript::upload(&session));
-            }));
+            self.flush = Some(keeper::save_in_background(&self.session));
         }
     }
 

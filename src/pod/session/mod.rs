@@ -10,14 +10,14 @@ use std::time::Instant;
 use serde_json::Value;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 
-use super::Config;
-use super::credentials::{self, GitCredentials};
+use super::credentials::GitCredentials;
 use super::door::Door;
 use super::keeper::Keeper;
 use super::lifeline::Lifeline;
 use super::outbox::Outbox;
 use super::progress::ProgressFile;
 use super::transcript::Uploads;
+use super::{Config, token};
 use crate::connection::{self, Connection, Incoming};
 use crate::protocol::calls::Welcome;
 use crate::protocol::subagents::Report;
@@ -88,8 +88,7 @@ impl Session {
         let dir = config.session_dir();
         let outbox = Outbox::open(dir.join("outbox.jsonl"))?;
         let progress = ProgressFile::open(dir.join("progress.json"))?;
-        let token =
-            credentials::longest_lived(&config.token, progress.get().token.as_ref()).clone();
+        let token = token::longest_lived(&config.token, progress.get().token.as_ref()).clone();
         secrets.borrow_mut().add(token.expose());
         // An earlier process may have died between starting a turn and saying so.
         if let Some(push) = progress.get().turn.as_ref().and_then(|turn| turn.push.as_ref()) {
@@ -138,6 +137,11 @@ impl Session {
             door,
         });
         Ok((session, incoming))
+    }
+
+    /// The line to the pod's main process, if this session is one of its children.
+    pub fn main_process(&self) -> Option<&Lifeline> {
+        self.keeper.lifeline.as_ref().filter(|_| self.config.is_child())
     }
 
     pub fn role(&self) -> Role {

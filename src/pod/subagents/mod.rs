@@ -2,21 +2,15 @@
 
 pub mod own;
 pub mod parent;
+pub mod result;
 
 use crate::process::Env;
 use crate::protocol::subagents::Profile;
 use crate::protocol::{AgentKind, vars};
 
-fn own_kind(env: &Env) -> AgentKind {
-    let implied = env.get(vars::AGENT_COMMAND).map_or(AgentKind::Claude, |_| AgentKind::Command);
-    env.get(vars::AGENT).and_then(|kind| kind.trim().parse().ok()).unwrap_or(implied)
-}
-
-/// Makes the pod's environment that of a subagent's daemon.
-pub fn apply(profile: &Profile, env: &mut Env) {
-    let own = own_kind(env);
-    let is_claude = |kind| matches!(kind, AgentKind::Claude | AgentKind::ClaudeHeadless);
-    if profile.agent.is_some_and(|kind| kind != own && !(is_claude(kind) && is_claude(own))) {
+/// Makes the pod's environment that of a subagent's daemon. `own` is the pod's kind of agent.
+pub fn apply(profile: &Profile, own: AgentKind, env: &mut Env) {
+    if profile.agent.is_some_and(|kind| kind != own && !(kind.is_claude() && own.is_claude())) {
         // Another kind of agent knows other models.
         env.remove(&[vars::MODEL]);
     }

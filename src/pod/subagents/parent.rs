@@ -9,7 +9,7 @@ use crate::pod::session::Session;
 use crate::protocol::calls::{ExpectedResults, Seen};
 use crate::protocol::subagents::{Assignment, Expected, Profile};
 use crate::protocol::tools::StartSubagent;
-use crate::protocol::{AgentKind, Failure, Refusal, Role, Stage, vars};
+use crate::protocol::{Failure, Refusal, Role, Stage, vars};
 use crate::rules::deferral::Hold;
 use crate::rules::{subagents as rules, text};
 
@@ -39,9 +39,8 @@ pub async fn assign(session: &Session, role: Role, call: &StartSubagent) -> Resu
 
 /// The pod's own command serves only a role of the pod's own kind of agent.
 fn check_command(session: &Session, profile: &Profile) -> Result<(), Refusal> {
-    let needs = |kind: &AgentKind| matches!(kind, AgentKind::Command | AgentKind::Acp);
-    let own = super::own_kind(&session.config.own_env);
-    match profile.agent.filter(needs) {
+    let own = session.config.harness.kind();
+    match profile.agent.filter(|kind| !kind.is_claude()) {
         Some(kind) if profile.command.is_none() && kind != own => Err(Refusal::invalid(format!(
             "the role's agent is {kind}, and {} is not for that kind; give the role a `command`",
             vars::AGENT_COMMAND

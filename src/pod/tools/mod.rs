@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::session::Session;
 use super::subagents::{own, parent};
 use super::{conversation, keeper, pack};
+use crate::pod::subagents::result;
 use crate::process;
 use crate::protocol::calls::{self, CallTool, Seen};
 use crate::protocol::local::Reply;
@@ -33,7 +34,7 @@ impl From<Failure> for Refusal {
 pub async fn call(session: &Rc<Session>, role: Role, name: &str, mut arguments: Value) -> Reply {
     session.secrets.borrow().mask_json(&mut arguments);
     let tool = rights::admit(role, own::listed_tools(session).as_deref(), name, arguments)?;
-    if let Some(reply) = own::conclude(session, role, &tool) {
+    if let Some(reply) = result::conclude(session, role, &tool) {
         return reply;
     }
     if let Some(reply) = Box::pin(pack::intercept(session, &tool)).await {

@@ -9,7 +9,7 @@ use crate::pod::pack;
 use crate::pod::session::Session;
 use crate::protocol::calls::Seen;
 use crate::protocol::tools::{CreatePullRequest, Tool};
-use crate::protocol::{Failure, Refusal, Stage, limits};
+use crate::protocol::{Failure, Refusal, limits};
 use crate::rules::turn::Setbacks;
 use crate::rules::{self, card::check_named};
 use crate::workspace::PublishError;
@@ -117,7 +117,7 @@ async fn publish_and_record(
     let mut result = recorded.map_err(|refusal| {
         let reason =
             format!("the branch is pushed, but the pull request was not opened: {refusal}");
-        Declined::Failed(Failure { stage: Stage::Board, reason, retryable: refusal.is_transient() })
+        Declined::Failed(Failure { reason, ..Failure::of_board(refusal) })
     })?;
     session.progress.update(|progress| {
         let published =

@@ -117,3 +117,17 @@ fn a_new_coordinator_waits_for_the_children_that_outlived_the_last_one() {
     wait_for_pull_request(&world);
     assert_eq!((&*statuses(&world), &*turns(&world)), ("ReviewDev", "first"));
 }
+
+#[test]
+fn a_pod_that_is_to_fan_out_on_a_board_with_no_launcher_names_the_setting() {
+    let world = world_with(AGENT);
+    let board = Served::start(&world);
+    let launch = board.claim(&world, &make_pack(&world));
+    world.set("CONVEYOR_PACK_EXECUTION", "fan-out");
+
+    let ended = launch.start_pod(&world, "pod", AGENT).finish();
+
+    assert_eq!(ended.code, Some(2));
+    assert_has(&ended.stderr, "`serve` it with a launcher, or unset CONVEYOR_PACK_EXECUTION");
+    assert!(!ended.stderr.contains("token"), "{}", ended.stderr);
+}

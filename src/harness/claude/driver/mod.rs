@@ -35,7 +35,9 @@ struct Driver<'a> {
     tools_listed: bool,
     /// A prompt that has not been typed.
     waiting: Option<String>,
-    /// When to press Enter for a prompt that has been typed and not confirmed.
+    /// Whether a prompt has been typed, and no hook has confirmed it yet.
+    unconfirmed: bool,
+    /// When to press Enter for it.
     enter_at: Option<Instant>,
     stuck_at: Option<Instant>,
     in_turn: bool,
@@ -73,6 +75,7 @@ pub(super) async fn drive(claude: &Claude, command: Command, launch: &Launch, wi
         stopping: false,
         tools_listed: false,
         waiting: None,
+        unconfirmed: false,
         enter_at: None,
         stuck_at: Some(Instant::now() + launch.patience),
         in_turn: false,
@@ -128,7 +131,8 @@ impl Driver<'_> {
         match order {
             Order::Prompt(prompt) => self.waiting = Some(prompt),
             Order::Stop => {
-                (self.stopping, self.waiting, self.enter_at) = (true, None, None);
+                (self.stopping, self.waiting) = (true, None);
+                (self.unconfirmed, self.enter_at) = (false, None);
                 self.status_due = self.status_due.min(Some(Instant::now() + STATUS_LAG));
             }
             Order::Interrupt if self.in_turn || self.is_prompting() => {
@@ -160,13 +164,13 @@ impl Driver<'_> {
                 }
             },
         }
-        if self.started && self.tools_listed && self.enter_at.is_none() {
+        if self.started && self.tools_listed && !self.unconfirmed {
             self.stuck_at = None;
         }
     }
 
     fn is_prompting(&self) -> bool {
-        self.waiting.is_some() || self.enter_at.is_some()
+        self.waiting.is_some() || self.unconfirmed
     }
 
     fn escape_due(&self) -> Option<Instant> {
@@ -189,9 +193,12 @@ impl Driver<'_> {
                     .emit(Event::Conversation { id: session_id, transcript: transcript_path });
             }
             Hook::UserPromptSubmit { prompt } => {
-                let ours = self.enter_at.take_if(|_| prompt.contains(PREFIX.trim_end()));
-                self.joined |= self.in_turn && ours.is_some();
-                self.begin_turn(ours.is_some());
+                let ours = self.unconfirmed && prompt.contains(PREFIX.trim_end());
+                if ours {
+                    (self.unconfirmed, self.enter_at) = (false, None);
+                }
+                self.joined |= self.in_turn && ours;
+                self.begin_turn(ours);
             }
             Hook::PreToolUse { tool_name, tool_input, tool_use_id, agent_id } => {
                 // A repository's own Stop hook can send it back to work after ours has fired.
@@ -271,7 +278,7 @@ impl Driver<'_> {
         let keys = paste::keystrokes(prompt);
         // If it has died or stopped reading, the exit or the deadline will say so.
         let _ = tokio::time::timeout(self.launch.patience, self.program.write(&keys)).await;
-        self.enter_at = Some(Instant::now() + SETTLE);
+        (self.unconfirmed, self.enter_at) = (true, Some(Instant::now() + SETTLE));
         self.stuck_at = Some(Instant::now() + self.launch.patience);
     }
 
@@ -289,7 +296,7 @@ impl Driver<'_> {
         }
         if self.stuck_at.take_if(|at| *at <= now).is_some() {
             // Enter is not pressed again, but a person's own Enter still confirms the prompt.
-            self.enter_at = self.enter_at.map(|_| now + Duration::from_secs(365 * 24 * 3600));
+            self.enter_at = None;
             self.report_stuck();
         }
         if self.enter_at.is_some_and(|at| at <= now) {
