@@ -30,67 +30,48 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Take one card to a pull request in this checkout
-    #[command(after_help = examples(&[r#"run "add a --verbose flag""#, "run --file bug.md --until plan", "run --issue https://github.com/OWNER/REPO/issues/7 --until merged", "run --card add-a-verbose-flag", "run --queue --until merged", r#"run "format the code" --mode building --agent-command "cargo fmt""#]))]
     Run(Box<Run>),
     /// Talk with a read-only agent about the repository
-    #[command(after_help = examples(&[r#"ask "where are tokens refreshed?""#]))]
     Ask(super::run::ask::Question),
     /// Have a read-only agent look into something, and print its report
-    #[command(after_help = examples(&[r#"audit "which routes lack a permission check?""#]))]
     Audit(super::run::ask::Question),
     /// Take a loose report to proven work, signed at the start and accepted at the end
     #[command(subcommand)]
-    #[command(after_help = examples(&["factory start --file report.md", "factory sign RUN", "factory resume RUN", "factory accept RUN"]))]
     Factory(super::factory::Command),
     /// Make, read and steer cards
     #[command(subcommand)]
-    #[command(after_help = examples(&[r#"card new "Search""#, r#"card new "Index" --parent search --plan "Add src/index.rs.""#, "card start search --fan-out", r#"card say search "Leave the tests as they are.""#, "card show search --json"]))]
     Card(Card),
     /// Show a session's terminal in yours, and type into it
-    #[command(after_help = examples(&["attach", "attach add-a-verbose-flag", "attach add-a-verbose-flag --cast > run.cast"]))]
     Attach(super::attach::Args),
     /// Describe an area of the project for the agents that work on it
     #[command(subcommand)]
-    #[command(after_help = examples(&[r#"tag set billing --overview "Amounts are in cents." --file src/billing.rs"#, "tag list"]))]
     Tag(Tag),
     /// List or clear away the worktrees that subagents have worked in
     #[command(subcommand)]
-    #[command(after_help = examples(&["worktree list", "worktree clean --dry-run"]))]
     Worktree(super::worktree::Command),
     /// Check git, the agent, its login, the forge and the sandbox
-    #[command(after_help = examples(&["doctor", r#"doctor --agent acp --agent-command "opencode acp""#]))]
     Doctor(Agent),
     /// Run a card in a sample repository, with a script as the agent
-    #[command(after_help = examples(&["demo"]))]
     Demo,
     /// Serve the board to pods and people
-    #[command(after_help = examples(&["serve", "serve --listen 0.0.0.0:7411 --max-pods 8"]))]
     Serve(Serve),
     /// Call a tool from a shell: a session's inside one, and otherwise your own
-    #[command(after_help = examples(&["tool list_tasks", r#"tool get_task '{"task_id": "search"}'"#]))]
     Tool {
+        /// The tool's name, such as get_task
         name: String,
         /// A JSON object, or - to read it from standard input
         arguments: Option<String>,
     },
     /// Serve those tools over MCP on standard input and output
-    #[command(after_help = examples(&["mcp"]))]
     Mcp,
     /// Teach your own agent to work the board
     #[command(subcommand)]
-    #[command(after_help = examples(&["skills install", "skills install --dir .claude/skills"]))]
     Skills(super::skills::Command),
     /// Print the script that completes these commands in a shell
-    #[command(after_help = examples(&[
-        "completions bash > ~/.local/share/bash-completion/completions/conveyor-agent",
-        "completions zsh > ~/.zfunc/_conveyor-agent",
-        "completions fish > ~/.config/fish/completions/conveyor-agent.fish",
-    ]))]
-    Completions { shell: clap_complete::Shell },
-}
-
-fn examples(commands: &[&str]) -> String {
-    commands.iter().fold("Examples:".to_owned(), |help, line| help + "\n  conveyor-agent " + line)
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Clone, Default, clap::Args)]
@@ -153,39 +134,21 @@ pub struct Agent {
 
 #[derive(Subcommand)]
 pub enum Card {
-    /// Make a card. The first line of TEXT is its title
-    New {
-        text: String,
-        /// Make it a child of this card
-        #[arg(long, value_name = "ID")]
-        parent: Option<String>,
-        /// A card that must land first
-        #[arg(long, value_name = "ID")]
-        after: Vec<String>,
-        /// Its children are to be ordinary tasks into the base, and not a pack
-        #[arg(long)]
-        no_feature_branch: bool,
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-        plan: Option<String>,
-        /// auto, discovery, building, chat or ask [default: auto]
-        #[arg(long, value_parser = card_mode)]
-        mode: Option<AgentMode>,
-        #[arg(long = "tag", value_name = "TAG")]
-        tags: Vec<String>,
-        #[arg(long = "label", value_name = "LABEL")]
-        labels: Vec<String>,
-        /// One of the named agents in conveyor.toml
-        #[arg(long, value_name = "NAME")]
-        agent_name: Option<String>,
-    },
+    /// Make a card
+    New(NewCard),
     /// List the project's cards
     List,
     /// Show a card with its plan and chat
-    Show { card: String },
+    Show {
+        /// The card's id, slug or URL
+        card: String,
+    },
     /// Give a card a new plan, or say anew what it comes after
     #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
     Edit {
+        /// The card's id, slug or URL
         card: String,
+        /// The whole plan, in Markdown
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true, group = "change")]
         plan: Option<String>,
         /// All the cards that must land first. With none, it waits for nothing
@@ -193,39 +156,97 @@ pub enum Card {
         after: Option<Vec<String>>,
     },
     /// Write one of a card's attachments to standard output
-    File { card: String, name: String },
+    File {
+        /// The card's id, slug or URL
+        card: String,
+        /// The attachment's name, as `card show` lists it
+        name: String,
+    },
     /// Send a card's agent a message, or answer its question
     Say {
+        /// The card's id, slug or URL
         card: String,
         /// The message, or - to read it from standard input
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
-    /// Take back a queued message, by the id that `card show` gives
-    Withdraw { card: String, message: String },
+    /// Take back a queued message
+    Withdraw {
+        /// The card's id, slug or URL
+        card: String,
+        /// The message's id, as `card show` lists it
+        message: String,
+    },
     /// End the turn that is running
-    Interrupt { card: String },
+    Interrupt {
+        /// The card's id, slug or URL
+        card: String,
+    },
     /// Launch a card's pod on a served board
     Start {
+        /// The card's id, slug or URL
         card: String,
         /// Give each child of a pack a pod of its own
         #[arg(long)]
         fan_out: bool,
     },
     /// End a card's pod, with its work saved
-    Stop { card: String },
+    Stop {
+        /// The card's id, slug or URL
+        card: String,
+    },
     /// Let a planned card be built
-    Build { card: String },
+    Build {
+        /// The card's id, slug or URL
+        card: String,
+    },
     /// Say that a card is done
-    Complete { card: String },
+    Complete {
+        /// The card's id, slug or URL
+        card: String,
+    },
     /// Give a card up. Its work is kept
-    Cancel { card: String },
+    Cancel {
+        /// The card's id, slug or URL
+        card: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct NewCard {
+    /// What to do. The first line is the card's title
+    pub text: String,
+    /// Make it a child of this card
+    #[arg(long, value_name = "ID")]
+    pub parent: Option<String>,
+    /// A card that must land first
+    #[arg(long, value_name = "ID")]
+    pub after: Vec<String>,
+    /// Its children are to be ordinary tasks into the base, and not a pack
+    #[arg(long)]
+    pub no_feature_branch: bool,
+    /// Its plan, in Markdown
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub plan: Option<String>,
+    /// auto, discovery, building, chat or ask [default: auto]
+    #[arg(long, value_parser = card_mode)]
+    pub mode: Option<AgentMode>,
+    /// An area of the project that it is about, as `tag set` describes it
+    #[arg(long = "tag", value_name = "TAG")]
+    pub tags: Vec<String>,
+    /// A label. One such as needs-review leaves the merge to a person
+    #[arg(long = "label", value_name = "LABEL")]
+    pub labels: Vec<String>,
+    /// One of the named agents in conveyor.toml
+    #[arg(long, value_name = "NAME")]
+    pub agent_name: Option<String>,
 }
 
 #[derive(Subcommand)]
 pub enum Tag {
     /// Make or change a tag
     Set {
+        /// The tag's name
         name: String,
         /// What an agent should know about this area
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -240,6 +261,7 @@ pub enum Tag {
 
 #[derive(clap::Args)]
 pub struct Serve {
+    /// Where to listen
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411")]
     pub listen: SocketAddr,
     /// The repository that pods clone [default: this checkout's remote]

@@ -1,5 +1,6 @@
 //! A person's way to the board: the one at `CONVEYOR_API_URL`, or else the embedded one.
 
+use std::path::Path;
 use std::rc::Rc;
 
 use super::Error;
@@ -7,7 +8,7 @@ use super::settings::Settings;
 use crate::board::{self, Board};
 use crate::connection::{Endpoint, Http, Method};
 use crate::protocol::api::{Project, Request, files};
-use crate::protocol::{self, Refusal, vars};
+use crate::protocol::{self, Place, Refusal, vars};
 use crate::workspace::Site;
 
 #[derive(Clone)]
@@ -40,6 +41,12 @@ impl Client {
             durable: false,
             launches: false,
         })?))
+    }
+
+    /// For a command that runs no program, and so needs no scratch folder.
+    pub async fn for_checkout(settings: &Settings) -> Result<(Self, Site), Error> {
+        let site = settings.site(Place::Local, Path::new(""));
+        Ok((Self::open(settings, async || site.project_key().await).await?, site))
     }
 
     /// Also gives the board's project, which must be `ours` if there is a checkout to have one.

@@ -7,6 +7,7 @@ mod client;
 mod daemon;
 mod demo;
 mod doctor;
+mod examples;
 mod factory;
 mod forge;
 mod inside;
@@ -18,11 +19,13 @@ mod serve;
 mod settings;
 mod skills;
 mod surface;
+mod tags;
 mod worktree;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::process::{self, Env};
 use crate::protocol::vars;
@@ -42,79 +45,69 @@ pub fn main() -> ExitCode {
     let code = match words.first().map(|word| word.to_str()) {
         // These start often or must start small, so they build no parser and no more than they need.
         None if env.get(vars::API_URL).is_some() || env.get(vars::TASK_TOKEN).is_some() => {
-            finish(in_runtime(&env, daemon::run(&env)))
+            finish(&env, daemon::run(&env))
         }
         Some(Some("hook")) => inside::hook(&env),
         Some(Some("git-credential")) => inside::git_credential(&env, words.get(1)),
-        _ => match Args::try_parse() {
+        _ => match parser().try_get_matches().and_then(|given| Args::from_arg_matches(&given)) {
             Ok(Args { command: Some(command), json }) => dispatch(command, json, &env),
             Ok(Args { command: None, .. }) => {
                 print::note(parser().render_help());
                 REFUSED
             }
-            Err(usage) => {
-                let has = |word: &str| words.iter().any(|given| given == word);
-                if usage.use_stderr()
-                    && ["run", "ask", "audit", "factory"].into_iter().any(has)
-                    && has("--json")
-                {
-                    let reason = usage.to_string().trim_start_matches("error: ").to_owned();
-                    print::json(&Outcome::Refused { reason }.report(None));
-                }
-                let _ = usage.print();
-                usage.exit_code() as u8
-            }
+            Err(usage) => explain_usage(&usage, &words),
         },
     };
     ExitCode::from(code)
 }
 
 pub fn parser() -> clap::Command {
-    Args::command()
+    examples::add_to(Args::command())
 }
 
 fn dispatch(command: Command, json: bool, env: &Env) -> u8 {
     let settings = || Settings::read(env);
-    let ask = |question, alone| {
-        finish(in_runtime(env, async { Ok(run::ask::command(question, alone, env, json).await) }))
-    };
     match command {
         Command::Tool { name, arguments } => inside::tool(env, &name, arguments.as_deref()),
-        Command::Completions { shell } => {
-            // The generator panics on a failed write, so it gets no pipe.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut parser(), env!("CARGO_PKG_NAME"), &mut script);
-            print::bytes(&script);
-            0
+        Command::Completions { shell } => completions(shell),
+        Command::Run(args) => finish(env, async { Ok(run::command(*args, env, json).await) }),
+        Command::Ask(it) => {
+            finish(env, async { Ok(run::ask::command(it, false, env, json).await) })
         }
-        Command::Mcp => finish(in_runtime(env, mcp::serve(env))),
-        Command::Skills(command) => finish(in_runtime(env, skills::run(command, env, json))),
-        Command::Run(args) => {
-            finish(in_runtime(env, async { Ok(run::command(*args, env, json).await) }))
+        Command::Audit(it) => {
+            finish(env, async { Ok(run::ask::command(it, true, env, json).await) })
         }
-        Command::Ask(question) => ask(question, false),
-        Command::Audit(question) => ask(question, true),
-        Command::Factory(command) => {
-            finish(in_runtime(env, async { Ok(factory::command(command, env, json).await) }))
-        }
-        Command::Demo => finish(in_runtime(env, async { demo::run(settings()?, json).await })),
-        Command::Doctor(agent) => finish(in_runtime(env, doctor::run(env, agent, json))),
-        Command::Serve(args) => {
-            finish(in_runtime(env, async { serve::run(args, settings()?, json).await }))
-        }
-        Command::Attach(args) => {
-            finish(in_runtime(env, async { attach::run(args, settings()?).await }))
-        }
-        Command::Card(command) => {
-            finish(in_runtime(env, async { cards::card(command, settings()?, json).await }))
-        }
-        Command::Worktree(command) => {
-            finish(in_runtime(env, async { worktree::run(command, settings()?, json).await }))
-        }
-        Command::Tag(command) => {
-            finish(in_runtime(env, async { cards::tag(command, settings()?, json).await }))
-        }
+        Command::Factory(it) => finish(env, async { Ok(factory::command(it, env, json).await) }),
+        Command::Card(it) => finish(env, async { cards::run(it, settings()?, json).await }),
+        Command::Attach(args) => finish(env, async { attach::run(args, settings()?).await }),
+        Command::Tag(it) => finish(env, async { tags::run(it, settings()?, json).await }),
+        Command::Worktree(it) => finish(env, async { worktree::run(it, settings()?, json).await }),
+        Command::Doctor(agent) => finish(env, doctor::run(env, agent, json)),
+        Command::Demo => finish(env, async { demo::run(settings()?, json).await }),
+        Command::Serve(args) => finish(env, async { serve::run(args, settings()?, json).await }),
+        Command::Mcp => finish(env, mcp::serve(env)),
+        Command::Skills(it) => finish(env, skills::run(it, env, json)),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> u8 {
+    // The generator panics on a failed write, so it gets no pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut parser(), env!("CARGO_PKG_NAME"), &mut script);
+    print::bytes(&script);
+    0
+}
+
+/// Whoever asked for an outcome as JSON gets one, even for bad flags.
+fn explain_usage(usage: &clap::Error, words: &[OsString]) -> u8 {
+    let has = |word: &str| words.iter().any(|given| given == word);
+    let has_outcome = ["run", "ask", "audit", "factory"].into_iter().any(has);
+    if usage.use_stderr() && has_outcome && has("--json") {
+        let reason = usage.to_string().trim_start_matches("error: ").to_owned();
+        print::json(&Outcome::Refused { reason }.report(None));
+    }
+    let _ = usage.print();
+    usage.exit_code() as u8
 }
 
 fn in_runtime<T>(env: &Env, job: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -132,8 +125,9 @@ fn in_runtime<T>(env: &Env, job: impl Future<Output = Result<T, Error>>) -> Resu
     result
 }
 
-fn finish(result: Result<u8, Error>) -> u8 {
-    result.unwrap_or_else(|error| {
+/// Runs a command to its exit code.
+fn finish(env: &Env, command: impl Future<Output = Result<u8, Error>>) -> u8 {
+    in_runtime(env, command).unwrap_or_else(|error| {
         print::note(format!("conveyor-agent: {error}"));
         REFUSED
     })

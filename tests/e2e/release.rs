@@ -44,3 +44,16 @@ fn every_example_in_the_help_is_a_command_that_parses() {
         }
     }
 }
+
+#[test]
+fn at_every_depth_a_command_has_an_example_and_explains_each_argument() {
+    let program = conveyor_agent::cli::parser();
+    let mut commands: Vec<_> = program.get_subcommands().collect();
+    while let Some(command) = commands.pop() {
+        let examples = command.get_after_help().unwrap().to_string();
+        assert_has(examples, &format!(" {}", command.get_name()));
+        let unexplained = command.get_arguments().find(|it| it.get_help().is_none());
+        assert_eq!(unexplained.map(|it| it.get_id()), None, "in {}", command.get_name());
+        commands.extend(command.get_subcommands());
+    }
+}

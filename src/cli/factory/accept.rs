@@ -1,15 +1,13 @@
 //! `factory accept`: the only step that pushes.
 
-use futures_util::future::OptionFuture;
-
 use super::place::Place;
 use super::report::Ending;
 use super::{Held, board_of, check_is_person, hold};
-use crate::cli::Error;
 use crate::cli::client::Client;
 use crate::cli::forge::Access;
 use crate::cli::run::settle_sandbox;
 use crate::cli::settings::Settings;
+use crate::cli::{Error, forge};
 use crate::factory;
 use crate::factory::rules::oracle;
 use crate::factory::rules::report::Report;
@@ -61,10 +59,7 @@ pub async fn accept(name: &str, no_sandbox: bool, mut settings: Settings) -> Res
             reason: format!("the branch is pushed, but its pull request is not open: {refusal}"),
         })
     };
-    let proposed = tokio::select! {
-        Some(never) = OptionFuture::from(watcher.as_ref().map(|it| it.run(false))) => match never {},
-        proposed = proposed => proposed,
-    };
+    let proposed = forge::beside(watcher.as_ref(), proposed).await;
     workspace.let_go();
     run.accepted = proposed.is_ok();
     folder.save(&run)?;

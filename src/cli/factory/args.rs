@@ -12,13 +12,20 @@ pub enum Command {
     /// Draft an oracle from a report or an idea, or bring your own
     Start(Box<Start>),
     /// Sign the oracle as it is now, so that it can be built
-    Sign { run: String },
+    Sign {
+        /// The run's id, or its card's slug or URL
+        run: String,
+    },
     /// Build and prove the signed rows, or go on after a stop
     Resume(Box<Resume>),
     /// Show where a run stands [default: this checkout's latest]
-    Status { run: Option<String> },
+    Status {
+        /// The run's id, or its card's slug or URL
+        run: Option<String>,
+    },
     /// Push the proven work and open its pull request
     Accept {
+        /// The run's id, or its card's slug or URL
         run: String,
         /// Run the guards with all of your own rights
         #[arg(long)]
@@ -28,11 +35,7 @@ pub enum Command {
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("words").args(["text", "file", "transcript"])))]
-#[command(group(ArgGroup::new("input").required(true).multiple(true).args(["text", "file", "transcript", "oracle"])), after_help = "\
-Examples:
-  conveyor-agent factory start --text \"let people export their notes\"
-  conveyor-agent factory start --transcript ~/.claude/projects/PROJECT/SESSION.jsonl
-  conveyor-agent factory start --oracle oracle.md")]
+#[command(group(ArgGroup::new("input").required(true).multiple(true).args(["text", "file", "transcript", "oracle"])))]
 pub struct Start {
     /// What you want, in your own words
     #[arg(long, allow_hyphen_values = true)]
@@ -57,6 +60,7 @@ pub struct Start {
 
 #[derive(Args)]
 pub struct Resume {
+    /// The run's id, or its card's slug or URL
     pub run: String,
     /// Build again, on top of the rest, the slice that was red or the rows that did not pass
     #[arg(long)]

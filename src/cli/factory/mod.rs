@@ -98,8 +98,7 @@ fn check_is_person(verb: &str, env: &Env) -> Result<(), Error> {
 }
 
 async fn board_of(run: &Run, settings: &Settings) -> Result<Client, Error> {
-    let site = settings.site(Place::Local, &settings.state_dir);
-    Client::open(settings, async || site.project_key().await).await?.for_card(&run.id, settings)
+    Client::for_checkout(settings).await?.0.for_card(&run.id, settings)
 }
 
 async fn sign(name: &str, mut settings: Settings) -> Result<Ending, Error> {

@@ -191,7 +191,7 @@ impl Desk {
 
     /// `None` if the card has changes, here or on the remote.
     pub(super) async fn see_no_diff(&self, card: &Card) -> Result<Option<Seen>, Error> {
-        if rules::card::check_unfinished(card).is_err() {
+        if rules::card::is_finished(card) {
             return Ok(None);
         }
         let look = self.look(card, None, None).await?;
