@@ -3,6 +3,7 @@
 mod config;
 mod status;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::time::Duration;
 
@@ -13,8 +14,9 @@ pub use status::{Change, Head, Kind, Status};
 
 /// Transfers and hooks get this many times the deadline of a quick exchange.
 const LONG: u32 = 40;
-/// No background work, no object standing in for another, and no hints that lead an agent astray.
-const SETTINGS: [&str; 7] = [
+/// No background work, no object standing in for another, no hints that lead an agent astray, and
+/// a large checkout written in parallel.
+const SETTINGS: [&str; 8] = [
     "core.useReplaceRefs=false",
     "gc.auto=0",
     "maintenance.auto=false",
@@ -22,7 +24,11 @@ const SETTINGS: [&str; 7] = [
     "core.safecrlf=false",
     "color.ui=false",
     "advice.detachedHead=false",
+    "checkout.workers=4",
 ];
+
+/// Commits, by the name of a ref or a branch.
+pub type Commits = BTreeMap<String, String>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -109,6 +115,15 @@ impl Git {
         let found = call.input(names.join("\n") + "\n").text().await?;
         let mut lines = found.lines();
         Ok(names.map(|_| lines.next().filter(|line| !line.contains(' ')).map(str::to_owned)))
+    }
+
+    /// The refs that match `patterns`, by their full names.
+    pub async fn refs(&self, patterns: &[impl AsRef<str>]) -> Result<Commits, Error> {
+        let mut args = vec!["for-each-ref", "--format=%(refname) %(objectname)"];
+        args.extend(patterns.iter().map(AsRef::as_ref));
+        let listing = self.run(&args).await?;
+        let refs = listing.lines().filter_map(|line| line.split_once(' '));
+        Ok(refs.map(|(name, commit)| (name.to_owned(), commit.to_owned())).collect())
     }
 
     pub async fn is_ancestor(&self, ancestor: &str, of: &str) -> Result<bool, Error> {

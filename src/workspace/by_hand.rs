@@ -1,6 +1,7 @@
 //! What git shows of a branch that a person, or their own agent, drives.
 
 use super::Checkout;
+use super::snapshot::{wip_branch, wip_ref};
 use crate::protocol::Failure;
 
 #[derive(Default)]
@@ -17,21 +18,16 @@ pub struct Tips {
 impl Checkout {
     pub async fn tips(&self, branch: &str) -> Result<Tips, Failure> {
         let git = &self.sealed.git;
-        let wip = format!("refs/conveyor/wip/{branch}");
+        let wip = wip_ref(branch);
         let [local, saved] = git.resolve([&format!("refs/heads/{branch}"), &wip]).await?;
         let mut tips = Tips { snapshot: saved.map(|_| wip), local, ..Tips::default() };
         let Some(remote) = self.remote() else {
             return Ok(Tips { pushed: tips.local.clone(), ..tips });
         };
-        let names = [branch, &format!("conveyor-wip/{branch}")];
-        for (name, commit) in remote.heads(remote.own, &names).await?.commits {
-            if name == branch {
-                remote.fetch(remote.own, &name, &commit).await?;
-                tips.pushed = Some(commit);
-            } else if name == names[1] && tips.snapshot.is_none() {
-                tips.snapshot = Some(remote.fetch(remote.own, &name, &commit).await?);
-            }
-        }
+        let wip = wip_branch(branch);
+        let mut heads = remote.sync(remote.own, &[branch, &wip]).await?;
+        tips.pushed = heads.remove(branch);
+        tips.snapshot = tips.snapshot.or(heads.contains_key(&wip).then(|| remote.tracking(&wip)));
         tips.ahead = match (&tips.local, &tips.pushed) {
             (Some(local), Some(pushed)) => !git.is_ancestor(local, pushed).await?,
             (local, _) => local.is_some(),

@@ -1,5 +1,6 @@
 //! Finds the repository, and keeps its record.
 
+use std::cell::OnceCell;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,8 @@ pub struct Checkout {
     /// Git's settings from before any agent ran.
     pub(super) config: Config,
     pub(super) sealed: Sealed,
+    /// Confined git with no extra paths. Its rules take as long to make as git takes to run.
+    usual_git: OnceCell<Git>,
 }
 
 impl Checkout {
@@ -39,24 +42,25 @@ impl Checkout {
         let state = site.state_dir.join("checkouts").join(identity(&root.join(".git"))?);
         let plain = site.plain_git(&root);
         let record = load(&state)?.filter(|record| !record.released);
-        let [git_dir, common_dir] = match &record {
-            Some(record) if record.git_dir.is_dir() => {
-                [record.git_dir.clone(), record.common_dir.clone()]
-            }
-            _ => site::git_dirs(&plain, &root).await?,
-        };
         // While a card has the checkout, its settings are the agent's to write and not ours to trust.
-        let (sealed, config) = if record.is_some_and(|record| record.git_dir == git_dir) {
-            let sealed = Sealed::at(state.join("sealed"), &plain);
-            let config = Config::read(&sealed.git).await?;
-            (sealed, config)
-        } else {
-            let config = Config::read(&plain).await?;
-            let sealed = Sealed::at(site.scratch.join("sealed"), &plain);
-            sealed.fill(&config, &common_dir)?;
-            (sealed, config)
+        let ([git_dir, common_dir], sealed, config) = match record {
+            Some(Record { git_dir, common_dir, .. }) if git_dir.is_dir() => {
+                let sealed = Sealed::at(state.join("sealed"), &plain);
+                let config = Config::read(&sealed.git).await?;
+                ([git_dir, common_dir], sealed, config)
+            }
+            _ => {
+                let (dirs, config) =
+                    tokio::join!(site::git_dirs(&plain, &root), Config::read(&plain));
+                let (dirs, config) = (dirs?, config?);
+                let sealed = Sealed::at(site.scratch.join("sealed"), &plain);
+                sealed.fill(&config, &dirs[1])?;
+                (dirs, sealed, config)
+            }
         };
-        let mut checkout = Self { root, site, git_dir, common_dir, state, config, sealed };
+        let usual_git = OnceCell::new();
+        let mut checkout =
+            Self { root, site, git_dir, common_dir, state, config, sealed, usual_git };
         checkout.reseal();
         Ok(checkout)
     }
@@ -71,6 +75,7 @@ impl Checkout {
             state: state.to_owned(),
             config: self.config.clone(),
             sealed: Sealed { dir: self.sealed.dir.clone(), git: self.sealed.git.clone() },
+            usual_git: OnceCell::new(),
         }
     }
 
@@ -83,10 +88,6 @@ impl Checkout {
         site::clone_url(&self.config, &self.root, &self.common_dir)
     }
 
-    pub async fn branch_names(&self) -> Result<Vec<String>, Failure> {
-        self.site.branch_names().await
-    }
-
     pub fn remote_url(&self) -> Option<&str> {
         self.config.remote_url()
     }
@@ -94,6 +95,7 @@ impl Checkout {
     /// From here on, git gets its token from `helper`.
     pub fn use_credentials(&mut self, helper: super::CredentialHelper) {
         self.site.credentials = Some(helper);
+        self.usual_git.take();
         self.reseal();
     }
 
@@ -117,8 +119,13 @@ impl Checkout {
     }
 
     pub(super) fn confined_git(&self, extra: &ExtraPaths) -> Result<Git, Failure> {
+        let is_usual = *extra == ExtraPaths::default();
+        if let Some(git) = self.usual_git.get().filter(|_| is_usual) {
+            return Ok(git.clone());
+        }
         let context = sandbox::context(self, true, extra, Paths::default())?;
-        Ok(Git::new(context, self.site.git_timeout))
+        let git = Git::new(context, self.site.git_timeout);
+        Ok(if is_usual { self.usual_git.get_or_init(|| git).clone() } else { git })
     }
 
     pub async fn status(&self) -> Result<git::Status, Failure> {

@@ -1,6 +1,7 @@
 //! A card's work as a diff, read from refs alone.
 
 use super::Checkout;
+use super::snapshot::{wip_branch, wip_ref};
 use crate::git;
 use crate::protocol::api::Patch;
 use crate::protocol::{Card, Standing};
@@ -18,13 +19,8 @@ impl Checkout {
         if !(text::is_branch_name(branch) && text::is_branch_name(base)) {
             return Ok(Patch::default());
         }
-        let [wip, pushed, remote_base] =
-            self.fetched([&format!("conveyor-wip/{branch}"), branch, base]).await?;
-        let local = [
-            format!("refs/conveyor/wip/{branch}"),
-            format!("refs/heads/{branch}"),
-            format!("refs/heads/{base}"),
-        ];
+        let [wip, pushed, remote_base] = self.fetched([&wip_branch(branch), branch, base]).await?;
+        let local = [wip_ref(branch), format!("refs/heads/{branch}"), format!("refs/heads/{base}")];
         let [local_wip, local_branch, local_base] =
             self.sealed.git.resolve(local.each_ref().map(String::as_str)).await?;
         let range = match card.pull_request.as_ref().map(|pull| &pull.standing) {
@@ -56,10 +52,7 @@ impl Checkout {
         branches: [&str; N],
     ) -> Result<[Option<String>; N], git::Error> {
         let Some(remote) = self.remote() else { return Ok([const { None }; N]) };
-        let mut heads = remote.heads(remote.name, &branches).await?.commits;
-        for (branch, commit) in &heads {
-            remote.fetch(remote.name, branch, commit).await?;
-        }
+        let mut heads = remote.sync(remote.name, &branches).await?;
         Ok(branches.map(|branch| heads.remove(branch)))
     }
 }

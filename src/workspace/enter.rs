@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use futures_util::future::try_join_all;
+
 use super::publish::Merge;
+use super::remote::Sighting;
 use super::snapshot::Content;
 use super::{Workspace, unfit};
-use crate::git::{self, Status};
+use crate::git::{self, Commits, Status};
 use crate::protocol::{Failure, Place, Stage};
 use crate::rules::text;
 
@@ -14,8 +17,12 @@ impl Workspace {
     pub async fn enter(&self) -> Result<Vec<String>, Failure> {
         let record = self.checkout.record()?.ok_or_else(|| unfit("the checkout is not pinned"))?;
         let unreachable = |error| Failure::transient(Stage::Workspace, error);
-        let (pushed, snapshot, status) =
-            tokio::join!(self.fetch_branch(), self.find_snapshot(), Status::read(&self.git));
+        let (pushed, snapshot, status, local) = tokio::join!(
+            self.fetch_branch(),
+            self.find_snapshot(),
+            Status::read(&self.git),
+            self.tip()
+        );
         let (pushed, snapshot) = (pushed.map_err(unreachable)?, snapshot.map_err(unreachable)?);
         let status = status?;
         let content = match &snapshot {
@@ -34,7 +41,8 @@ impl Workspace {
         let mut notes = Vec::new();
         if !kept {
             if !on_branch {
-                self.switch_to_branch(pushed.as_deref(), content.as_ref()).await?;
+                self.switch_to_branch(local.as_deref(), pushed.as_deref(), content.as_ref())
+                    .await?;
             }
             if self.checkout.site.place == Place::Pod && !record.entered {
                 notes.extend(self.init_submodules().await);
@@ -66,23 +74,27 @@ impl Workspace {
         Ok(self.fetch_all(&[branch]).await?.remove(branch))
     }
 
-    /// The commit of each that the remote has. Each place is asked once.
-    pub(super) async fn fetch_all(
-        &self,
-        branches: &[&str],
-    ) -> Result<BTreeMap<String, String>, git::Error> {
-        let (mut places, mut found) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
-        let Some(remote) = self.checkout.remote() else { return Ok(found) };
+    /// The commit of each that the remote has.
+    pub(super) async fn fetch_all(&self, branches: &[&str]) -> Result<Commits, git::Error> {
+        self.fetch_seen(self.look(branches).await?).await
+    }
+
+    /// Each place is asked once.
+    pub(super) async fn look(&self, branches: &[&str]) -> Result<Vec<Sighting<'_>>, git::Error> {
+        let Some(remote) = self.checkout.remote() else { return Ok(Vec::new()) };
+        let mut places = BTreeMap::<_, Vec<_>>::new();
         for &branch in branches {
             let at = if branch == self.pin.branch { remote.own } else { remote.name };
             places.entry(at).or_default().push(branch);
         }
-        for (at, branches) in places {
-            let mut heads = remote.heads(at, &branches).await?.commits;
-            for (branch, commit) in branches.iter().filter_map(|name| heads.remove_entry(*name)) {
-                remote.fetch(at, &branch, &commit).await?;
-                found.insert(branch, commit);
-            }
+        try_join_all(places.iter().map(|(at, branches)| remote.look(at, branches))).await
+    }
+
+    pub(super) async fn fetch_seen(&self, seen: Vec<Sighting<'_>>) -> Result<Commits, git::Error> {
+        let mut found = Commits::new();
+        let Some(remote) = self.checkout.remote() else { return Ok(found) };
+        for sighting in seen {
+            found.extend(remote.fetch_seen(sighting).await?);
         }
         Ok(found)
     }
@@ -150,13 +162,13 @@ impl Workspace {
 
     async fn switch_to_branch(
         &self,
+        local: Option<&str>,
         pushed: Option<&str>,
         saved: Option<&Content>,
     ) -> Result<(), Failure> {
         let branch = self.pin.branch.as_str();
-        let [local] = self.git.resolve([&self.branch_ref()]).await?;
         let saved = saved.map(|content| content.tip.as_deref().unwrap_or(&content.head));
-        let start = local.as_deref().or(saved).or(pushed).unwrap_or(&self.pin.base_ref);
+        let start = local.or(saved).or(pushed).unwrap_or(&self.pin.base_ref);
         self.fetch_contents(start).await?;
         let create = ["--no-track", "--create", branch, start];
         let target = if local.is_some() { &[branch][..] } else { &create };

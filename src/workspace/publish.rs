@@ -13,12 +13,14 @@ pub struct Publication {
     pub withheld: Vec<String>,
 }
 
+/// The branch that is merged in first, and the ref that it is fetched to.
+type Base = (String, String);
+
 /// Where the work in the checkout goes.
 pub struct Route {
     /// The remote's branch that gets it.
     pub branch: String,
-    /// The branch that is merged in first, and the ref that it is fetched to.
-    pub(super) base: Option<(String, String)>,
+    pub(super) base: Option<Base>,
     /// What the work is measured from.
     pub(super) since: String,
 }
@@ -63,9 +65,11 @@ impl Workspace {
         self.check_committable(&changes)?;
         let base = route.base.iter().map(|(name, _)| name.as_str());
         let branches: Vec<_> = base.chain([route.branch.as_str()]).collect();
-        let fetched = self.fetch_all(&branches).await;
         let withheld = changes.withheld_names();
-        self.commit(changes, message, &announce).await?;
+        let (seen, committed) =
+            tokio::join!(self.look(&branches), self.commit(changes, message, &announce));
+        committed?;
+        let fetched = self.fetch_seen(seen.map_err(unreachable)?).await;
         let pushed = fetched.map_err(unreachable)?.remove(&route.branch);
 
         // What this card pushed and then rewrote here, it may replace. All else is merged.
@@ -74,10 +78,9 @@ impl Workspace {
         {
             self.merge_or_hand_back(theirs, &route.branch).await?;
         }
-        let mut head = self.changed_head(&route.since).await?;
-        if let Some((base, base_ref)) = route.base.as_ref().filter(|_| !self.has_passed(&head.tree))
-            && !self.git.is_ancestor(base_ref, &head.commit).await?
-        {
+        let (head, behind) = tokio::join!(self.changed_head(&route.since), self.unmerged(route));
+        let mut head = head?;
+        if let Some((base, base_ref)) = behind?.filter(|_| !self.has_passed(&head.tree)) {
             announce("merge", base);
             self.merge_or_hand_back(base_ref, base).await?;
             head = self.changed_head(&route.since).await?;
@@ -248,6 +251,12 @@ impl Workspace {
             Merge::Refused(why) => format!("The remote's {name} could not be merged: {why}"),
         };
         Err(PublishError::Setback(Stage::Merge, reason))
+    }
+
+    /// The route's base, if it has commits that HEAD lacks.
+    async fn unmerged<'a>(&self, route: &'a Route) -> Result<Option<&'a Base>, git::Error> {
+        let Some(base @ (_, base_ref)) = &route.base else { return Ok(None) };
+        Ok((!self.git.is_ancestor(base_ref, "HEAD").await?).then_some(base))
     }
 
     async fn changed_head(&self, since: &str) -> Result<Tip, PublishError> {

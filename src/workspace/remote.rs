@@ -4,13 +4,13 @@
 //! git folder, which shares the repository's objects and refs and has settings copied from before
 //! any agent ran, and no hooks.
 
-use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::disk;
-use crate::git::{Config, Error, Git};
+use crate::git::{Commits, Config, Error, Git};
 
 pub(super) struct Sealed {
     pub dir: PathBuf,
@@ -59,7 +59,15 @@ pub(super) struct Remote<'a> {
 #[derive(Debug, Default)]
 pub(super) struct Heads {
     pub default: Option<String>,
-    pub commits: BTreeMap<String, String>,
+    pub commits: Commits,
+}
+
+/// What a remote was seen to hold, before any of it is fetched.
+pub(super) struct Sighting<'a> {
+    at: &'a str,
+    commits: Commits,
+    /// The branches whose tracking refs say otherwise.
+    stale: Vec<String>,
 }
 
 impl Remote<'_> {
@@ -67,11 +75,24 @@ impl Remote<'_> {
         format!("refs/remotes/{}/{branch}", self.name)
     }
 
-    pub async fn heads(&self, at: &str, branches: &[&str]) -> Result<Heads, Error> {
-        let mut args = ["ls-remote", "--symref", "--", at, "HEAD"].map(str::to_owned).to_vec();
+    /// Every branch, and which is the default.
+    pub async fn all_heads(&self) -> Result<Heads, Error> {
+        self.list(&["ls-remote", "--symref", "--", self.name, "HEAD", "refs/heads/*"]).await
+    }
+
+    /// The commit of each of `branches` that `at` has.
+    pub async fn heads(&self, at: &str, branches: &[&str]) -> Result<Commits, Error> {
+        // Git matches names on this side. `--heads` spares the forge listing every pull request.
+        let mut args = ["ls-remote", "--heads", "--", at].map(str::to_owned).to_vec();
         args.extend(branches.iter().map(|branch| format!("refs/heads/{branch}")));
+        let mut commits = self.list(&args).await?.commits;
+        commits.retain(|branch, _| branches.contains(&branch.as_str()));
+        Ok(commits)
+    }
+
+    async fn list(&self, args: &[impl AsRef<OsStr>]) -> Result<Heads, Error> {
         let mut heads = Heads::default();
-        for line in self.git.call(&args).quick().text().await?.lines() {
+        for line in self.git.call(args).quick().text().await?.lines() {
             let Some((value, name)) = line.split_once('\t') else { continue };
             match (value.strip_prefix("ref: refs/heads/"), name.strip_prefix("refs/heads/")) {
                 (Some(default), _) if name == "HEAD" => heads.default = Some(default.to_owned()),
@@ -82,16 +103,36 @@ impl Remote<'_> {
         Ok(heads)
     }
 
-    /// Brings the branch's tracking ref to `commit` or later.
-    pub async fn fetch(&self, from: &str, branch: &str, commit: &str) -> Result<String, Error> {
-        let tracking = self.tracking(branch);
-        if self.git.resolve([&tracking]).await?[0].as_deref() != Some(commit) {
-            let refspec = format!("+refs/heads/{branch}:{tracking}");
-            let quiet = ["--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head"];
-            let rest = ["--no-recurse-submodules", "--", from, &refspec];
-            self.git.run(&[&["fetch"][..], &quiet, &rest].concat()).await?;
+    /// Writes nothing, so it can run beside any other git.
+    pub async fn look<'a>(&self, at: &'a str, branches: &[&str]) -> Result<Sighting<'a>, Error> {
+        let tracking: Vec<_> = branches.iter().map(|branch| self.tracking(branch)).collect();
+        let (commits, known) = tokio::join!(self.heads(at, branches), self.git.refs(&tracking));
+        let (commits, known) = (commits?, known?);
+        let is_stale = |branch: &&String| known.get(&self.tracking(branch)) != commits.get(*branch);
+        let stale = commits.keys().filter(is_stale).cloned().collect();
+        Ok(Sighting { at, commits, stale })
+    }
+
+    /// Brings each tracking ref to the commit that was seen, or later.
+    pub async fn fetch_seen(&self, seen: Sighting<'_>) -> Result<Commits, Error> {
+        if !seen.stale.is_empty() {
+            self.fetch(seen.at, &seen.stale).await?;
         }
-        Ok(tracking)
+        Ok(seen.commits)
+    }
+
+    /// [`Self::heads`], with their commits fetched.
+    pub async fn sync(&self, at: &str, branches: &[&str]) -> Result<Commits, Error> {
+        self.fetch_seen(self.look(at, branches).await?).await
+    }
+
+    pub async fn fetch(&self, from: &str, branches: &[impl AsRef<str>]) -> Result<(), Error> {
+        let quiet = ["--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head"];
+        let refspec = |branch: &str| format!("+refs/heads/{branch}:{}", self.tracking(branch));
+        let refspecs: Vec<_> = branches.iter().map(|branch| refspec(branch.as_ref())).collect();
+        let mut args = [&["fetch"][..], &quiet, &["--no-recurse-submodules", "--", from]].concat();
+        args.extend(refspecs.iter().map(String::as_str));
+        self.git.run(&args).await.map(drop)
     }
 
     /// Moves `branch` to `commit`, or deletes it, only if it is still at `expected`.

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use super::{Sandbox, sandbox, token, unfit};
 use crate::disk;
-use crate::git::{Config, Git};
+use crate::git::{Commits, Config, Git};
 use crate::process::{Context, Env};
 use crate::protocol::{Failure, Place, vars};
+
+pub(super) const BRANCHES: [&str; 2] = ["refs/heads/", "refs/remotes/"];
 
 /// What is known before any repository is found.
 #[derive(Clone)]
@@ -92,11 +94,13 @@ impl Site {
     /// The local and remote branches that this repository knows of.
     pub async fn branch_names(&self) -> Result<Vec<String>, Failure> {
         let git = self.plain_git(&self.find_root()?);
-        let patterns = ["refs/heads/conveyor/", "refs/remotes/*/conveyor/*"];
-        let refs =
-            git.run(&[&["for-each-ref", "--format=%(refname)"][..], &patterns].concat()).await?;
-        Ok(refs.lines().filter_map(|name| Some(name[name.rfind("conveyor/")?..].into())).collect())
+        Ok(card_branches(&git.refs(&BRANCHES).await?).collect())
     }
+}
+
+/// Those among `refs` that a card could have made.
+pub(super) fn card_branches(refs: &Commits) -> impl Iterator<Item = String> {
+    refs.keys().filter_map(|name| Some(name[name.rfind("conveyor/")?..].to_owned()))
 }
 
 pub(super) async fn git_dirs(git: &Git, root: &Path) -> Result<[PathBuf; 2], Failure> {

@@ -83,7 +83,7 @@ pub(super) fn wip_branch(branch: &str) -> String {
     format!("conveyor-wip/{branch}")
 }
 
-fn wip_ref(branch: &str) -> String {
+pub(super) fn wip_ref(branch: &str) -> String {
     format!("refs/conveyor/wip/{branch}")
 }
 
@@ -118,9 +118,10 @@ impl Workspace {
             None => wip_ref(branch),
             Some(remote) => {
                 let wip = wip_branch(branch);
-                let heads = remote.heads(remote.own, &[&wip]).await?;
-                let Some(commit) = heads.commits.get(&wip) else { return Ok(None) };
-                remote.fetch(remote.own, &wip, commit).await?
+                if remote.sync(remote.own, &[&wip]).await?.is_empty() {
+                    return Ok(None);
+                }
+                remote.tracking(&wip)
             }
         };
         let [commit] = self.git.resolve([&name]).await?;
@@ -221,7 +222,7 @@ impl Workspace {
                 .map(|_| name);
         };
         let name = format!("{}.{epoch}", self.wip_branch());
-        let there = remote.heads(remote.own, &[&name]).await?.commits.remove(&name);
+        let there = remote.heads(remote.own, &[&name]).await?.remove(&name);
         remote.push(Some(commit), &name, there.as_deref()).await.map(|()| name)
     }
 

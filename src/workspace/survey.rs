@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::project::{self, Project};
-use super::remote::{Heads, Remote};
-use super::{Checkout, unfit};
-use crate::git::{self, Head};
+use super::remote::Heads;
+use super::{Checkout, site, unfit};
+use crate::git::{self, Commits, Head};
 use crate::protocol::{Failure, ForgeKind, Place, Stage};
 use crate::rules::text;
 
@@ -19,7 +19,8 @@ pub struct Survey {
     pub forge: ForgeKind,
     pub uses_lfs: bool,
     pub ignored: BTreeSet<PathBuf>,
-    pub remote_branches: Vec<String>,
+    /// Names that a new card's branch can't have.
+    pub taken_branches: Vec<String>,
     /// Whether the work tree's `conveyor.toml` is not the one that counts.
     pub local_config_differs: bool,
 }
@@ -27,14 +28,9 @@ pub struct Survey {
 impl Checkout {
     /// `current` is the branch that stands in for a default that the remote does not name.
     pub async fn survey(&self, base: Option<&str>, current: &Head) -> Result<Survey, Failure> {
-        let remote = self.remote();
-        let heads = match &remote {
-            Some(remote) => self.reach(remote).await.map_err(|error| {
-                let reason = format!("cannot read the remote {}: {error}", remote.name);
-                Failure::transient(Stage::Workspace, reason)
-            })?,
-            None => Heads::default(),
-        };
+        let (heads, known, ignored) =
+            tokio::join!(self.reach(), self.sealed.git.refs(&site::BRANCHES), self.ignored_files());
+        let (heads, known) = (heads?, known?);
         if current.commit.is_none() && self.site.place == Place::Pod {
             self.adopt_object_format(&heads).await?;
         }
@@ -46,32 +42,34 @@ impl Checkout {
             Some(_) => unfit("HEAD is on no branch and there is no default one; name the base"),
         })?;
 
-        let default_ref = self.find_branch(default, remote.as_ref(), &heads).await?;
-        let default_commit = match heads.commits.get(default) {
-            Some(commit) => commit.clone(),
-            None => self.sealed.git.run(&["rev-parse", "--verify", &default_ref]).await?,
-        };
-        let config = self.file_at(&default_ref, project::FILE).await?;
+        let (default_ref, default_commit) = self.find_branch(default, &heads, &known).await?;
+        // The default branch is nearly always the base.
+        let (config, default_uses_lfs) =
+            tokio::join!(self.file_at(&default_ref, project::FILE), self.uses_lfs(&default_ref));
+        let config = config?;
         let project = Project::parse(config.as_deref().unwrap_or_default()).map_err(|error| {
             unfit(format!("{} on {default} is broken; fix it there.\n{error}", project::FILE))
         })?;
         let base = base.or(project.base.as_deref()).unwrap_or(default).to_owned();
-        let base_ref = if base == default {
-            default_ref
+        let (base_ref, uses_lfs) = if base == default {
+            (default_ref, default_uses_lfs?)
         } else {
-            self.find_branch(&base, remote.as_ref(), &heads).await?
+            let (base_ref, _) = self.find_branch(&base, &heads, &known).await?;
+            let uses_lfs = self.uses_lfs(&base_ref).await?;
+            (base_ref, uses_lfs)
         };
+        if uses_lfs {
+            self.prepare_lfs().await?;
+        }
         let local = std::fs::read(self.root.join(project::FILE)).unwrap_or_default();
-        let (uses_lfs, ignored) =
-            tokio::try_join!(self.check_lfs(&base_ref), self.ignored_files())?;
         Ok(Survey {
             default: default.to_owned(),
             default_commit,
             uses_lfs,
-            ignored,
+            ignored: ignored?,
             forge: project.forge_kind(self.remote_url()),
             local_config_differs: Project::parse(&local).as_ref() != Ok(&project),
-            remote_branches: heads.commits.keys().cloned().collect(),
+            taken_branches: site::card_branches(&known).chain(heads.commits.into_keys()).collect(),
             base,
             base_ref,
             project,
@@ -80,9 +78,7 @@ impl Checkout {
 
     pub async fn has_branch(&self, branch: &str) -> Result<bool, Failure> {
         Ok(match self.remote() {
-            Some(remote) => {
-                remote.heads(remote.name, &[branch]).await?.commits.contains_key(branch)
-            }
+            Some(remote) => remote.heads(remote.name, &[branch]).await?.contains_key(branch),
             None => self.sealed.git.resolve([&format!("refs/heads/{branch}")]).await?[0].is_some(),
         })
     }
@@ -96,7 +92,8 @@ impl Checkout {
         survey.base_ref = match self.remote() {
             Some(remote) => {
                 remote.push(Some(&commit), branch, None).await?;
-                remote.fetch(remote.own, branch, &commit).await?
+                remote.fetch(remote.own, &[branch]).await?;
+                remote.tracking(branch)
             }
             None => git.run(&["update-ref", &local, &commit]).await.map(|_| local)?,
         };
@@ -113,13 +110,18 @@ impl Checkout {
         Ok(names.split_terminator('\0').map(PathBuf::from).collect())
     }
 
-    async fn reach(&self, remote: &Remote<'_>) -> Result<Heads, git::Error> {
-        let heads = remote.heads(remote.name, &["*"]).await?;
+    async fn reach(&self) -> Result<Heads, Failure> {
+        let Some(remote) = self.remote() else { return Ok(Heads::default()) };
+        let unreachable = |error| {
+            let reason = format!("cannot read the remote {}: {error}", remote.name);
+            Failure::transient(Stage::Workspace, reason)
+        };
+        let heads = remote.all_heads().await.map_err(unreachable)?;
         // Without its history there is no merge base. No agent has run yet, so git can be itself.
         let untouched = || self.record().is_ok_and(|r| r.is_none_or(|record| record.released));
         if self.common_dir.join("shallow").exists() && untouched() {
             let deepen = ["fetch", "--quiet", "--no-tags", "--unshallow", "--", remote.name];
-            self.plain_git().run(&deepen).await?;
+            self.plain_git().run(&deepen).await.map_err(unreachable)?;
         }
         Ok(heads)
     }
@@ -139,28 +141,32 @@ impl Checkout {
         ))
     }
 
-    /// The ref that holds `branch` at its freshest.
+    /// The ref that holds `branch` at its freshest, and its commit. `known` is the refs here.
     async fn find_branch(
         &self,
         branch: &str,
-        remote: Option<&Remote<'_>>,
         heads: &Heads,
-    ) -> Result<String, Failure> {
+        known: &Commits,
+    ) -> Result<(String, String), Failure> {
         if !text::is_branch_name(branch) {
             return Err(unfit(format!("the base {branch:?} is not a branch name")));
         }
-        if let Some((remote, commit)) = remote.zip(heads.commits.get(branch)) {
-            let fetched = remote.fetch(remote.name, branch, commit).await;
-            return fetched.map_err(|error| Failure::transient(Stage::Workspace, error));
+        if let Some((remote, commit)) = self.remote().zip(heads.commits.get(branch)) {
+            let tracking = remote.tracking(branch);
+            if known.get(&tracking) != Some(commit) {
+                let fetched = remote.fetch(remote.name, &[branch]).await;
+                fetched.map_err(|error| Failure::transient(Stage::Workspace, error))?;
+            }
+            return Ok((tracking, commit.clone()));
         }
         let local = format!("refs/heads/{branch}");
-        if self.sealed.git.resolve([&local]).await?[0].is_some() {
-            return Ok(local);
+        if let Some(commit) = known.get(&local) {
+            return Ok((local, commit.clone()));
         }
-        let known: Vec<_> = heads.commits.keys().collect();
-        let hint = match known.is_empty() {
+        let others: Vec<_> = heads.commits.keys().collect();
+        let hint = match others.is_empty() {
             true => "check its spelling".to_owned(),
-            false => format!("the remote has {}", text::some_of(&known)),
+            false => format!("the remote has {}", text::some_of(&others)),
         };
         Err(unfit(format!("the base branch {branch:?} does not exist; {hint}")))
     }
@@ -175,22 +181,23 @@ impl Checkout {
         Ok(found.strip_prefix(b"found\n").map(<[u8]>::to_vec))
     }
 
-    async fn check_lfs(&self, commit: &str) -> Result<bool, Failure> {
+    async fn uses_lfs(&self, commit: &str) -> Result<bool, git::Error> {
         let pattern = "^[^#].*filter=lfs";
         let search = ["grep", "--quiet", "-G", pattern, commit, "--", ":(glob)**/.gitattributes"];
-        let uses_lfs = self.sealed.git.test(&search).await?;
-        let installed = async || self.sealed.git.run(&["lfs", "version"]).await.is_ok();
-        if uses_lfs && !(self.config.get("filter.lfs.clean").is_some() && installed().await) {
+        self.sealed.git.test(&search).await
+    }
+
+    async fn prepare_lfs(&self) -> Result<(), Failure> {
+        if self.config.get("filter.lfs.clean").is_none()
+            || self.sealed.git.run(&["lfs", "version"]).await.is_err()
+        {
             return Err(unfit(
                 "this repository uses Git LFS, which is not set up here; \
                  install git-lfs and run `git lfs install`",
             ));
         }
-        if uses_lfs {
-            // The sealed folder links to it, and LFS won't make a folder through a link.
-            let store = self.common_dir.join("lfs");
-            std::fs::create_dir_all(&store).map_err(crate::disk::at(&store))?;
-        }
-        Ok(uses_lfs)
+        // The sealed folder links to it, and LFS won't make a folder through a link.
+        let store = self.common_dir.join("lfs");
+        Ok(std::fs::create_dir_all(&store).map_err(crate::disk::at(&store))?)
     }
 }

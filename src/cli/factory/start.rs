@@ -37,11 +37,7 @@ pub async fn start(args: Start, settings: Settings) -> Result<Ending, Error> {
     }
     let new = NewCard {
         text: redact::secrets(&settings.secrets().mask(&words)),
-        taken_branches: [
-            place.checkout.branch_names().await?,
-            place.survey.remote_branches.clone(),
-        ]
-        .concat(),
+        taken_branches: place.survey.taken_branches.clone(),
         ..NewCard::default()
     };
     let card = place.board.ask(new).await?.card;

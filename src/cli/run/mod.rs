@@ -158,7 +158,11 @@ impl Run {
                 fs::remove_dir_all(crate::disk::session_dir(&self.settings.state_dir, &session.id));
         }
         let cost_usd = SessionView::total_cost(&sessions);
-        report::Facts { tip: self.workspace.tip().await, cost_usd, log: self.log_path(), card }
+        let tip = match &card.pull_request {
+            Some(pull) => Some(pull.head.clone()),
+            None => self.workspace.tip().await,
+        };
+        report::Facts { tip, cost_usd, log: self.log_path(), card }
     }
 
     fn berth(&self) -> Berth<'_> {

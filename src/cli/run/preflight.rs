@@ -155,8 +155,7 @@ pub async fn claim(
     let card = match known {
         Some(card) => card.id,
         None => {
-            let taken_branches =
-                [checkout.branch_names().await?, survey.remote_branches.clone()].concat();
+            let taken_branches = std::mem::take(&mut survey.taken_branches);
             board
                 .ask(NewCard { mode, taken_branches, ..new_card(&args, access.as_ref()).await? })
                 .await?

@@ -66,7 +66,7 @@ impl Workspace {
         let wip = super::snapshot::wip_branch(branch);
         let heads = remote.heads(remote.own, &[branch, &wip]).await;
         let heads = heads.map_err(|error| Failure::transient(Stage::Workspace, error))?;
-        Ok(heads.commits.into_keys().next().map(|name| format!("the remote has {name}")))
+        Ok(heads.into_keys().next().map(|name| format!("the remote has {name}")))
     }
 
     async fn find_base(&self, base: Option<&str>) -> Result<String, Failure> {
