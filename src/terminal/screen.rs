@@ -9,6 +9,8 @@ const PICTURE_BYTES: usize = 700_000;
 /// would also wipe the lines that the viewer has scrolled by.
 const RESET: &[u8] = b"\x18\x1b[?47l\x1b[?1049l\x1b[?1;6;1000;1002;1003;1004;1005;1006;2004;2026l\
     \x1b[?7;25h\x1b[4l\x1b[r\x1b[m\x1b(B\x0f\x1b[H\x1b[J";
+/// Unlike 1049, this mode shows the alternate screen without clearing it.
+const SHOW_ALTERNATE: &[u8] = b"\x18\x1b[?47h";
 
 #[derive(Default)]
 pub struct Screen {
@@ -47,11 +49,14 @@ impl Screen {
 
     /// Draws the old picture on a new model, so that no wide character is ever cut in half.
     pub fn resize(&mut self, size: Size) {
-        let picture = self.model.is_some().then(|| self.repaint());
-        (self.model, self.size) = (None, size);
-        if let Some(picture) = picture {
-            self.model().process(&picture);
-        }
+        let shown = self.model.is_some().then(|| self.repaint());
+        let old = self.model.take();
+        self.size = size;
+        let Some((shown, mut old)) = shown.zip(old) else { return };
+        // A program that has just left the alternate screen is yet to have it kept.
+        old.process(SHOW_ALTERNATE);
+        let alternate = old.screen().contents_formatted();
+        self.model().process(&[SHOW_ALTERNATE, alternate.as_ref(), &shown].concat());
     }
 
     /// Bytes that bring any terminal to this screen and its modes.
@@ -65,8 +70,7 @@ impl Screen {
     pub fn take_alternate(&mut self) -> Option<String> {
         let undo = self.modes.undo();
         let model = self.model();
-        // Unlike 1049, this mode shows the alternate screen without clearing it.
-        model.process(b"\x18\x1b[?47h");
+        model.process(SHOW_ALTERNATE);
         let (text, painted) =
             (model.screen().contents(), model.screen().contents_formatted_basic());
         model.process(b"\x1b[2J\x1b[?47l");
@@ -98,6 +102,15 @@ mod tests {
         let sequence = r"\x1b(\[[0-9]?(;[0-9])?[@A-MPSTXdmr]|\[\?(1049|6|7)[hl]|[78Mc])";
         let part = prop_oneof![sequence, "[a界é\u{301}\t\x08\r\n]{0,12}"];
         prop::collection::vec(part, 0..20).prop_map(|parts| parts.concat())
+    }
+
+    #[test]
+    fn a_last_screen_outlasts_a_resize() {
+        let mut screen = Screen::default();
+        screen.play(b"before\x1b[?1049hfarewell\x1b[?1049l");
+        screen.resize(Size::new(50, 10));
+        assert_eq!(screen.text(), "before");
+        assert!(screen.take_alternate().unwrap().contains("farewell"));
     }
 
     proptest! {
