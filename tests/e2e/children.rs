@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use crate::rig::node::{MAIN, NodeBoard, card, jwt};
+use crate::rig::served::Served;
 use crate::rig::{World, assert_has};
+use crate::viewers::{api, block_on};
 
 /// An agent that does nothing as the planner.
 fn for_children(script: &str) -> String {
@@ -134,4 +136,26 @@ fn a_failed_spawn_is_reported_under_the_parents_session() {
         }
     }
     assert!(pod.is_running());
+}
+
+#[test]
+fn a_child_that_ends_while_the_board_is_away_says_so_once_it_is_back() {
+    let (world, pause) = (World::new(), World::pause("shell"));
+    world.write("../shell", &format!("#!/bin/sh\n{pause}"));
+    world.set("SHELL", world.root.join("shell"));
+    let board = Served::start(&world);
+    let launch = board.new_card(&world, "chat");
+    let pod = launch.start_pod(&world, "pod", "true");
+    block_on(api(&board, "openTerminal", json!({ "card": launch.card, "mode": "shell" })));
+    world.wait_for_shared("shell");
+
+    drop(board);
+    world.release("shell");
+    pod.wait_for_log("waiting to tell the board");
+    let _board = Served::start(&world);
+
+    let card = launch.wait_for_card(&world, "its end", |card| card["sessions"][1]["live"] == false);
+    assert_eq!(card["sessions"][1]["state"]["status"], "ended");
+    let is_child = |(_, environment): &(i32, String)| environment.contains("CONVEYOR_MODE=shell");
+    crate::rig::wait_until("the child end", || !world.processes().iter().any(is_child));
 }

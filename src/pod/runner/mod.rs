@@ -23,9 +23,12 @@ use super::{Config, Exit, ports, token};
 use crate::connection::Incoming;
 use crate::disk;
 use crate::process::StopSignals;
-use crate::protocol::AgentMode;
 use crate::protocol::terminal::Command;
+use crate::protocol::{AgentMode, Status};
 use crate::rules::mask::Secrets;
+
+/// How long events that the board has not had hold off an idle shutdown, or a child's exit.
+const WAIT_FOR_BOARD: Duration = Duration::from_secs(60 * 60);
 
 struct Runner {
     session: Rc<Session>,
@@ -57,9 +60,9 @@ pub async fn run(
     let _only = disk::lock(&config.session_dir())
         .await?
         .ok_or("another process still runs this session; stop it")?;
-    let signals = StopSignals::catch()?;
+    let mut signals = StopSignals::catch()?;
     let (door, listener) = Door::open()?;
-    let (session, incoming) = Session::open(config, secrets, door)?;
+    let (session, mut incoming) = Session::open(config, secrets, door)?;
     // These outlive the closing, since the shutdown still needs them.
     spawn_local(session.outbox.clone().deliver(session.connection.clone()));
     spawn_local(door::serve(session.clone(), listener));
@@ -77,9 +80,34 @@ pub async fn run(
         unlinked_since: Some(Instant::now()),
         flush: None,
     };
-    let reason = runner.serve(incoming, signals).await;
+    let reason = runner.serve(&mut incoming, &mut signals).await;
     let work = OptionFuture::from(runner.work.map(|work| work.task));
-    Ok(shutdown::run(&runner.session, reason, async { drop(work.await) }, &runner.sources).await)
+    let session = &runner.session;
+    let exit = shutdown::run(session, reason, async { drop(work.await) }, &runner.sources).await;
+    if exit == Exit::Done && session.config.is_child() {
+        outwait_outage(session, incoming, signals).await;
+    }
+    Ok(exit)
+}
+
+/// No other process will send a child's last events, and without them its session would stay live.
+async fn outwait_outage(
+    session: &Session,
+    mut incoming: UnboundedReceiver<Incoming>,
+    mut signals: StopSignals,
+) {
+    let Some(parent) = &session.keeper.lifeline else { return };
+    if session.outbox.is_drained() || *session.status.borrow() != Status::Ended {
+        return;
+    }
+    tracing::info!("waiting to tell the board that this session has ended");
+    let revoked = async { while incoming.recv().await.is_some() {} };
+    tokio::select! {
+        _ = session.outbox.flush(WAIT_FOR_BOARD) => {}
+        () = revoked => {}
+        _ = signals.next() => {}
+        () = parent.cut() => {}
+    }
 }
 
 async fn stream_terminal(session: Rc<Session>) {
@@ -93,8 +121,8 @@ async fn stream_terminal(session: Rc<Session>) {
 impl Runner {
     async fn serve(
         &mut self,
-        mut incoming: UnboundedReceiver<Incoming>,
-        mut signals: StopSignals,
+        incoming: &mut UnboundedReceiver<Incoming>,
+        signals: &mut StopSignals,
     ) -> Reason {
         let session = self.session.clone();
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));

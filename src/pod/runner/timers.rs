@@ -1,17 +1,14 @@
 //! Does what the lifecycle says is due, and tells it what holds off a shutdown.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Runner;
+use super::{Runner, WAIT_FOR_BOARD};
 use crate::pod::shutdown::Reason;
 use crate::pod::subagents::parent;
 use crate::pod::{Parent, keeper, ports};
 use crate::protocol::Role;
 use crate::rules::deferral::{self, Hold};
 use crate::rules::lifecycle::Due;
-
-/// How long events that the board has not had hold off an idle shutdown.
-const WAIT_FOR_BOARD: Duration = Duration::from_secs(60 * 60);
 
 impl Runner {
     pub(super) fn on_time(&mut self) -> Option<Reason> {
