@@ -224,7 +224,17 @@ fn opencode_outwaits_a_slow_gate_and_its_unconfined_planner_has_no_way_to_write(
     world.write("opencode.json", r#"{"experimental":{"mcp_timeout":6000},"permission":"ask"}"#);
     world.commit_and_push("Ask about everything");
 
-    let report = world.json(&["run", "Do the thing", "--no-sandbox", "--model", "claude-fable-5"]);
+    let run = world.start(&[
+        "run",
+        "Do the thing",
+        "--json",
+        "--no-sandbox",
+        "--model",
+        "claude-fable-5",
+    ]);
+    // OpenCode is slow to start, so each step has its own patience.
+    ["== building", "create_pull_request"].iter().for_each(|step| drop(run.wait_for_log(step)));
+    let report = run.finish().json(0);
 
     assert_eq!(report["outcome"], "pr_open");
     let requests = bench.model().requests();

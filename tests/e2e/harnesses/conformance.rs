@@ -60,7 +60,10 @@ fn turns_take_a_card_from_a_planner_that_cannot_write_to_a_pull_request(kind: Ki
     let bench = Bench::new(kind, gates, Script { planner, builder, ..Script::default() });
     let world = &bench.world;
 
-    let report = world.finish(&["run", "Do the thing", "--json"]).json(0);
+    let run = world.start(&["run", "Do the thing", "--json"]);
+    // Each start of the agent has its own patience.
+    run.wait_for_log("== building");
+    let report = run.finish().json(0);
 
     assert_eq!(report["outcome"], "pr_open");
     assert_eq!(report["head"], world.remote_git(&format!("rev-parse {}", World::BRANCH)));
