@@ -2,11 +2,10 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{ArgGroup, Parser, Subcommand};
 
-use super::settings;
+use super::limits::Limits;
 use crate::protocol::{AgentKind, AgentMode, Until};
 
 /// Takes a card to a pull request by running a coding agent.
@@ -102,12 +101,8 @@ pub struct Run {
     pub base: Option<String>,
     #[command(flatten)]
     pub agent: Agent,
-    /// Stop, with the work saved, once the agent has spent this many dollars
-    #[arg(long, value_name = "USD", value_parser = dollars)]
-    pub max_cost: Option<f64>,
-    /// Stop, with the work saved, after this long (90s, 30m, 2h)
-    #[arg(long, value_name = "DURATION", value_parser = settings::duration)]
-    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub limits: Limits,
     /// No person is asked anything, or given the next word.
     #[arg(skip)]
     pub alone: bool,
@@ -292,10 +287,4 @@ pub enum Launcher {
 fn card_mode(text: &str) -> Result<AgentMode, String> {
     let mode = text.parse().ok().filter(|mode| *mode != AgentMode::Review);
     mode.ok_or_else(|| "use one of: auto, discovery, building, chat, ask".to_owned())
-}
-
-pub fn dollars(text: &str) -> Result<f64, String> {
-    let amount = text.trim_start_matches('$').parse().ok();
-    let amount = amount.filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
-    amount.ok_or_else(|| "give an amount above zero, such as 2.50".to_owned())
 }

@@ -11,6 +11,7 @@ mod examples;
 mod factory;
 mod forge;
 mod inside;
+mod limits;
 mod log;
 mod mcp;
 mod print;

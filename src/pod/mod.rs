@@ -34,7 +34,7 @@ use crate::process::Env;
 use crate::protocol::{AgentMode, RunnerMode, Secret};
 use crate::rules::lifecycle::Timeouts;
 use crate::workspace::Site;
-pub use children::{ChildSessionSource, Host, Supervisor};
+pub use children::{ChildSessionSource, Supervisor};
 pub use runner::run;
 
 pub struct Config {

@@ -58,7 +58,7 @@ pub async fn run(
     // A child's parent goes on trying.
     let saved = matches!(saved, Ok(Ok(()))) || is_child;
     if let Some(review) = session.review.get() {
-        let _ = timeout_at(deadline, review.remove()).await;
+        review.remove();
     }
     let left = process::stop_descendants(Duration::from_secs(1)).await;
     if !left.is_empty() {

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::subagents::Report;
 use super::{Refusal, Role, Stage, Timestamp};
 
+/// The name of the [`Event::Activity`] that says a person has cut the turn short.
+pub const INTERRUPTED: &str = "interrupted";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sequenced {
     pub seq: u64,

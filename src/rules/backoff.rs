@@ -68,4 +68,13 @@ mod tests {
         backoff.reset();
         assert_eq!(backoff.next(0.0), Duration::from_millis(500));
     }
+
+    #[test]
+    fn only_crashes_that_come_close_together_use_up_the_restarts() {
+        let (soon, hours_later) = (Duration::from_secs(1), Duration::from_secs(7200));
+        let mut restarts = Restarts::new(2, soon);
+        let lives = [soon, soon, hours_later, soon, soon];
+        let restarted = lives.map(|lasted| restarts.after(lasted, 0.0).is_some());
+        assert_eq!(restarted, [true, true, true, true, false]);
+    }
 }

@@ -37,10 +37,6 @@ pub fn ours(name: &str) -> Option<ToolName> {
     ToolName::find(name.strip_prefix("mcp__conveyor__").unwrap_or(name))
 }
 
-pub fn tools_of(role: Role) -> impl Iterator<Item = ToolName> {
-    tools_left(role, None)
-}
-
 /// `listed` is a role file's `tools`. It can't take away those that a subagent ends with.
 pub fn tools_left(role: Role, listed: Option<&[String]>) -> impl Iterator<Item = ToolName> {
     let is_left = move |tool| {

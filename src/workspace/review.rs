@@ -47,7 +47,7 @@ impl Workspace {
 }
 
 impl ReviewCheckout {
-    pub async fn remove(&self) {
+    pub fn remove(&self) {
         self.checkout.remove();
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Checkout, Workspace};
 use crate::protocol::Failure;
+use crate::rules::text;
 
 /// Deep enough for a skill's scripts and for a nested submodule's hooks.
 const DEPTH: usize = 5;
@@ -53,7 +54,6 @@ fn walk(path: &Path, depth: usize, marks: &mut BTreeMap<String, String>) {
 
 /// By content, since a switch of branches rewrites files without changing them.
 pub(super) fn mark(path: &Path, entry: &fs::Metadata) -> String {
-    use sha2::Digest;
     let mut content = match entry.is_file() && entry.len() < 1 << 20 {
         true => fs::read(path).unwrap_or_default(),
         false => format!("{} {}", entry.ctime(), entry.ctime_nsec()).into_bytes(),
@@ -61,9 +61,7 @@ pub(super) fn mark(path: &Path, entry: &fs::Metadata) -> String {
     if path.ends_with("config") {
         content = without_upstreams(&String::from_utf8_lossy(&content)).into_bytes();
     }
-    let digest = sha2::Sha256::digest(content);
-    let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("{} {digest}", entry.mode() & 0o100 != 0)
+    format!("{} {}", entry.mode() & 0o100 != 0, text::digest(&content))
 }
 
 /// Git writes a branch's upstream in ordinary use, and it runs nothing.

@@ -1,11 +1,11 @@
 //! The `factory` command's flags.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand};
 
-use crate::cli::{args, settings};
+use crate::cli::args;
+use crate::cli::limits::Limits;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -69,14 +69,4 @@ pub struct Resume {
     pub agent: args::Agent,
     #[command(flatten)]
     pub limits: Limits,
-}
-
-#[derive(Args)]
-pub struct Limits {
-    /// Stop, with the work saved, once the agents have spent this many dollars
-    #[arg(long, value_name = "USD", value_parser = args::dollars)]
-    pub max_cost: Option<f64>,
-    /// Stop, with the work saved, after this long (90s, 30m, 2h)
-    #[arg(long, value_name = "DURATION", value_parser = settings::duration)]
-    pub timeout: Option<Duration>,
 }

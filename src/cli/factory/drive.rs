@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 
-use super::args::{Limits, Resume};
+use super::args::Resume;
 use super::place::Place;
 use super::report::Ending;
 use super::{Held, board_of, hold};
 use crate::cli::Error;
 use crate::cli::client::Client;
+use crate::cli::limits::Limits;
 use crate::cli::run::{Berth, Pod, Progress, settle_sandbox};
 use crate::cli::settings::Settings;
 use crate::factory::rules::run::{Driver, Standing};
@@ -56,7 +57,7 @@ pub async fn resume(args: Resume, settings: Settings) -> Result<Ending, Error> {
     check_agent(&settings, &place).await?;
     run.agent = choice_of_agent(&env);
     run.resume(args.rebuild, &place.survey.project.factory);
-    drive(held, place, &settings, &args.limits).await
+    drive(held, place, &settings, args.limits).await
 }
 
 pub async fn check_agent(settings: &Settings, place: &Place) -> Result<(), Error> {
@@ -72,7 +73,7 @@ pub async fn drive(
     held: Held,
     place: Place,
     settings: &Settings,
-    limits: &Limits,
+    limits: Limits,
 ) -> Result<Ending, Error> {
     let Held { mut run, folder, _lock } = held;
     let (mut signals, progress) = (StopSignals::catch()?, RefCell::new(Progress::new()));
@@ -125,7 +126,8 @@ pub async fn drive(
         Some(never) = OptionFuture::from(diffs) => match never {},
         result = line.drive() => result.err(),
         failure = keep_pod(&berth, &mut pod, &line) => Some(failure),
-        failure = passed(limits, &line) => Some(failure),
+        failure = limits.time_is_up() => Some(failure),
+        failure = money_is_spent(limits, &line) => Some(failure),
         signal = signals.next() => {
             tell("Stopping, and saving the work.");
             interrupted = Some(Outcome::Interrupted { signal });
@@ -182,27 +184,13 @@ async fn keep_pod(berth: &Berth<'_>, slot: &mut Option<Pod>, line: &Line<'_, Cli
     }
 }
 
-/// Completes once a limit is passed.
-async fn passed(limits: &Limits, line: &Line<'_, Client>) -> Failure {
-    let time = async {
-        tokio::time::sleep(limits.timeout?).await;
-        let limit = humantime::format_duration(limits.timeout?);
-        Some(Failure::transient(
-            Stage::Timeout,
-            format!("stopped after {limit}, as --timeout asks"),
-        ))
-    };
-    let cost = async {
-        let (most, mut sessions) = (limits.max_cost?, line.signals.sessions.subscribe());
-        let over =
-            sessions.wait_for(|all| SessionView::total_cost(all) >= Some(most)).await.ok()?;
-        let spent = SessionView::total_cost(&over)?;
-        let reason = format!("stopped at ${spent:.2}, since --max-cost is ${most:.2}");
-        Some(Failure::permanent(Stage::Cost, reason))
-    };
-    tokio::select! {
-        Some(failure) = time => failure,
-        Some(failure) = cost => failure,
-        else => std::future::pending().await,
+async fn money_is_spent(limits: Limits, line: &Line<'_, Client>) -> Failure {
+    let mut sessions = line.signals.sessions.subscribe();
+    loop {
+        if let Some(failure) = limits.overspent(SessionView::total_cost(&sessions.borrow())) {
+            return failure;
+        }
+        // The line holds the sender, so this can't fail.
+        let _ = sessions.changed().await;
     }
 }

@@ -66,7 +66,7 @@ pub async fn start(args: Start, settings: Settings) -> Result<Ending, Error> {
     let project = place.survey.project.factory.clone();
     let ending = match own {
         Some(_) => Ending::of(run, &place.board).await,
-        None => drive::drive(Held { run, folder, _lock }, place, &settings, &args.limits).await?,
+        None => drive::drive(Held { run, folder, _lock }, place, &settings, args.limits).await?,
     };
     let rows = ending.run.read_oracle().and_then(|bytes| oracle::parse(&bytes).ok());
     for row in rows.unwrap_or_default().iter().filter(|row| row.check.is_some()) {

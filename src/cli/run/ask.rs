@@ -4,10 +4,10 @@
 
 use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::{Run, once, prepare, refuse, report};
-use crate::cli::settings::{self, Settings};
+use crate::cli::limits::Limits;
+use crate::cli::settings::Settings;
 use crate::cli::{Error, args, print};
 use crate::process::Env;
 use crate::protocol::{AgentMode, Place, Role};
@@ -28,12 +28,8 @@ pub struct Question {
     base: Option<String>,
     #[command(flatten)]
     agent: args::Agent,
-    /// Stop once the agent has spent this many dollars
-    #[arg(long, value_name = "USD", value_parser = args::dollars)]
-    max_cost: Option<f64>,
-    /// Stop after this long (90s, 30m, 2h)
-    #[arg(long, value_name = "DURATION", value_parser = settings::duration)]
-    timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 /// An audit is `alone`: it takes no further message, and ends with its first answer.
@@ -56,13 +52,12 @@ pub async fn command(question: Question, alone: bool, env: &Env, json: bool) -> 
 }
 
 async fn converse(
-    Question { text, file, base, agent, max_cost, timeout }: Question,
+    Question { text, file, base, agent, limits }: Question,
     alone: bool,
     env: &Env,
 ) -> Result<(Outcome, Option<report::Facts>), Error> {
     let mode = Some(AgentMode::Ask);
-    let mut args =
-        args::Run { text, file, base, agent, max_cost, timeout, mode, alone, ..Default::default() };
+    let mut args = args::Run { text, file, base, agent, limits, mode, alone, ..Default::default() };
     let (mut settings, mut signals) = prepare(&mut args, Settings::read(env)?)?;
     let scratch = settings.scratch()?;
     let theirs = Checkout::open(settings.site(Place::Local, scratch.path())).await?;

@@ -14,9 +14,9 @@ use crate::cli::client::Client;
 use crate::pod::Exit;
 use crate::process::StopSignals;
 use crate::protocol::api::{Follow, News, Say, SessionView};
-use crate::protocol::{AgentMode, Event, Failure, Role, Stage, Status, Until};
+use crate::protocol::{AgentMode, Event, Failure, INTERRUPTED, Role, Stage, Status, Until};
 use crate::rules::attention;
-use crate::rules::backoff::Backoff;
+use crate::rules::backoff::{Backoff, Restarts};
 use crate::rules::outcome::{self, Outcome};
 use crate::rules::turn::Work;
 
@@ -33,7 +33,7 @@ struct Follower<'a> {
     progress: &'a mut Progress,
     cursor: i64,
     sessions: Vec<SessionView>,
-    restarts: Backoff,
+    restarts: Restarts,
     /// Whether the agent of a chat has said anything.
     agent_spoke: bool,
     /// Whether a person has cut the last turn short, and so has the next word.
@@ -43,7 +43,7 @@ struct Follower<'a> {
 }
 
 pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSignals) -> Ending {
-    let restarts = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+    let restarts = Restarts::new(RESTARTS, Duration::from_secs(5));
     let mut follower = Follower {
         run,
         progress,
@@ -55,13 +55,7 @@ pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSi
         interrupted: false,
     };
     let mut pod = None;
-    let limit = async {
-        sleep(run.args.timeout?).await;
-        Some(format!(
-            "stopped after {}, as --timeout asks",
-            humantime::format_duration(run.args.timeout?)
-        ))
-    };
+
     let watching = OptionFuture::from(run.watcher.as_ref().map(|watcher| watcher.run(false)));
     let diffs = OptionFuture::from(match &run.board {
         Client::Embedded(board) => {
@@ -74,7 +68,7 @@ pub async fn to_the_end(run: &Run, progress: &mut Progress, signals: &mut StopSi
         Some(never) = watching => match never {},
         outcome = follower.follow(&mut pod) => outcome,
         signal = signals.next() => Outcome::Interrupted { signal },
-        Some(reason) = limit => Outcome::Failed(Failure::transient(Stage::Timeout, reason)),
+        failure = run.args.limits.time_is_up() => Outcome::Failed(failure),
     };
     if matches!(outcome, Outcome::Interrupted { .. }) {
         follower.progress.note("Stopping, and saving the work.");
@@ -93,22 +87,23 @@ impl Follower<'_> {
                 Ok(pod) => slot.insert(pod),
                 Err(error) => return failed(Stage::Pod, format!("cannot start the pod: {error}")),
             };
+            let began = Instant::now();
             let status = tokio::select! {
                 outcome = self.until_decided() => return outcome,
                 status = pod.child.wait() => status,
             };
-            if let Some(outcome) = self.on_pod_exit(status).await {
+            if let Some(outcome) = self.on_pod_exit(status, began.elapsed()).await {
                 return outcome;
             }
         }
     }
 
-    async fn on_pod_exit(&mut self, status: ExitStatus) -> Option<Outcome> {
+    async fn on_pod_exit(&mut self, status: ExitStatus, lasted: Duration) -> Option<Outcome> {
         let for_good =
             [Exit::Done, Exit::Hopeless].iter().any(|exit| status.code() == Some(*exit as i32));
-        if !for_good && self.restarts.tries() < RESTARTS {
+        if !for_good && let Some(delay) = self.restarts.after(lasted, fastrand::f64()) {
             self.progress.note(&format!("The pod ended ({status}), and is being restarted."));
-            sleep(self.restarts.next(fastrand::f64())).await;
+            sleep(delay).await;
             return None;
         }
         self.catch_up().await;
@@ -179,7 +174,7 @@ impl Follower<'_> {
             );
             match &entry.event {
                 _ if !entry.author.parse().is_ok_and(attention::is_worker) => {}
-                Event::Activity { name, .. } if name == "interrupted" => self.interrupted = true,
+                Event::Activity { name, .. } if name == INTERRUPTED => self.interrupted = true,
                 Event::Status(Status::Working { .. }) => self.interrupted = false,
                 _ => {}
             }
@@ -211,10 +206,9 @@ impl Follower<'_> {
         if at_rest && run.args.alone && judged.is_none() {
             return self.on_typed(None).await;
         }
-        let spent = self.progress.cost_usd.unwrap_or(0.0);
-        if let Some(most) = run.args.max_cost.filter(|most| spent >= *most && judged.is_none()) {
-            let reason = format!("stopped at ${spent:.2}, since --max-cost is ${most:.2}");
-            return Some(Outcome::Failed(Failure::permanent(Stage::Cost, reason)));
+        let overspent = run.args.limits.overspent(self.progress.cost_usd);
+        if let Some(failure) = overspent.filter(|_| judged.is_none()) {
+            return Some(Outcome::Failed(failure));
         }
         let chats = run.lease.card.agent_mode.is_some_and(AgentMode::converses);
         let asks = self

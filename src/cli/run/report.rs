@@ -80,6 +80,10 @@ fn summary(outcome: &Outcome, report: &Report, card: Option<&Card>) -> String {
         }
         Outcome::Merged { commit } => format!(": {pull}, into {base} as {commit:.12}"),
         Outcome::AwaitingMerge { .. } => format!(": {pull}: {reason}"),
+        // No session can complete a card that has a pull request.
+        Outcome::Completed if card.is_some_and(|card| card.pull_request.is_some()) => {
+            format!(": by a person's word, with its work on {branch}")
+        }
         Outcome::Completed => ": the card needed no code".to_owned(),
         Outcome::Pushed => format!(": {branch} at {head:.12}; open its pull request on the forge"),
         Outcome::Failed(failure) => {

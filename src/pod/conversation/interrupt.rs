@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::queue::First;
 use super::{Conversation, Turn};
 use crate::harness::Order;
-use crate::protocol::Status;
+use crate::protocol::{INTERRUPTED, Status};
 
 /// For the agent to end its turn by itself.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -44,7 +44,7 @@ impl Conversation {
         if forgotten {
             self.queue.begin_with(First::BeforeMessage(std::mem::take(&mut self.briefing)));
         }
-        session.activity("interrupted", "");
+        session.activity(INTERRUPTED, "");
         self.turn = Turn::None;
         self.rest(Status::Idle);
     }

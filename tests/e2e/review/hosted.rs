@@ -378,10 +378,8 @@ fn a_card_that_is_cancelled_while_the_forge_is_read_stays_cancelled() {
     let run = start(&world, NEW_CARD, "merged", &format!("echo $PPID >$SHARED/pod; {BUILDER}"));
     run.wait_for_log("waiting for CI to start");
     // The look after the one that finds the red job would hand the card back with a question.
-    let shared = format!("SHARED={}", world.shared.display());
-    let hold = format!("{shared}; [ ! -e $SHARED/red ] || {{ {}; }}", World::pause("looking"));
-    github.once("GET /logs", 1, Fault::Run(&format!("{shared}; touch $SHARED/red")));
-    github.always("GET /labels", Fault::Run(&hold));
+    let hold = format!("SHARED={}; {}", world.shared.display(), World::pause("looking"));
+    github.once_after("GET /logs", "GET /labels", 1, Fault::Run(&hold));
     github.add_job(&head(&world), "unit", Some("failure"), "it broke");
     world.wait_for_shared("looking");
     // Frozen, the pod keeps its lease.

@@ -253,3 +253,14 @@ fn nothing_is_merged_over_a_builder_whose_turn_was_interrupted() {
     assert_eq!(run.finish().json(0)["outcome"], "merged");
     assert_eq!(world.remote_git("show main:file"), "line\nline\nline");
 }
+
+#[test]
+fn a_card_that_a_person_completes_in_review_is_not_said_to_have_needed_no_code() {
+    let world = World::with_config(GATED);
+    let run = start(&world, NEW_CARD, "merged", &roles(BUILDER, &World::pause("reviewing")));
+    world.wait_for_shared("reviewing");
+
+    world.json(&["card", "complete", "do-the-thing"]);
+
+    assert_has(run.finish().stderr, "completed: by a person's word");
+}

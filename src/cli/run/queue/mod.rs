@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::preflight::Declined;
 use super::seat::Seat;
+use crate::cli::limits::Limits;
 use crate::cli::settings::Settings;
 use crate::cli::{Error, args};
 use crate::process::StopSignals;
@@ -57,15 +58,16 @@ async fn work_through(
                 return Ok(Some(Outcome::Failed(Failure::transient(Stage::Board, error))));
             }
         };
-        let timeout = args.timeout.map(|limit| limit.saturating_sub(began.elapsed()));
-        let max_cost = args.max_cost.map(|limit| limit - tally.cost_usd().unwrap_or(0.0));
+        let timeout = args.limits.timeout.map(|limit| limit.saturating_sub(began.elapsed()));
+        let max_cost = args.limits.max_cost.map(|limit| limit - tally.cost_usd().unwrap_or(0.0));
         if timeout.is_some_and(|left| left.is_zero()) {
             return Ok(Some(out_of(Stage::Timeout)));
         } else if max_cost.is_some_and(|left| left <= 0.0) {
             return Ok(Some(out_of(Stage::Cost)));
         }
         let (id, this_far) = (Some(card.id.clone()), Some(this_far));
-        let one = args::Run { card: id, until: this_far, timeout, max_cost, ..args.clone() };
+        let limits = Limits { max_cost, timeout };
+        let one = args::Run { card: id, until: this_far, limits, ..args.clone() };
         let seat = Some(Seat { chosen_as: card.status, ..seat.clone() });
         let (outcome, facts) = match super::once(one, settings.clone(), seat, signals).await {
             Ok(ended) => ended,
