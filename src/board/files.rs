@@ -1,7 +1,7 @@
 //! What the board keeps beside its database: attachments and transcripts.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
@@ -56,9 +56,12 @@ impl Board {
         bytes.ok_or_else(|| Refusal::not_found("there is no such attachment"))
     }
 
-    pub(super) fn transcript(&self, session: &Session) -> Result<Vec<u8>, Refusal> {
-        disk::read(&self.transcript_path(session))?
-            .ok_or_else(|| Refusal::not_found("there is no transcript"))
+    pub(super) fn transcript(&self, session: &Session) -> Result<File, Refusal> {
+        let path = self.transcript_path(session);
+        File::open(&path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Refusal::not_found("there is no transcript"),
+            _ => disk::at(&path)(error).into(),
+        })
     }
 
     pub(super) fn store_transcript(

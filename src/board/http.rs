@@ -1,9 +1,9 @@
 //! The board's routes. None but health answers without a token.
 
-use std::io;
+use std::io::{self, Read};
 use std::net::SocketAddr;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -19,6 +19,7 @@ use super::store::Session;
 use crate::protocol::api::files;
 use crate::protocol::{Refusal, limits, terminal};
 
+const BLOCK: usize = 256 * 1024;
 /// So that nothing an agent made runs on the board's origin.
 const DOWNLOAD: [(header::HeaderName, &str); 2] =
     [(header::CONTENT_DISPOSITION, "attachment"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
@@ -135,8 +136,15 @@ async fn own_upload(
     board.store_own_upload(&file, &body)
 }
 
-async fn transcript(session: Session, State(board): State<Board>) -> Result<Vec<u8>, Refusal> {
-    board.transcript(&session)
+/// A block at a time, since a transcript has no limit.
+async fn transcript(session: Session, State(board): State<Board>) -> Result<Body, Refusal> {
+    let file = board.transcript(&session)?;
+    let blocks = std::iter::from_fn(move || {
+        let mut block = Vec::with_capacity(BLOCK);
+        let read = (&file).take(BLOCK as u64).read_to_end(&mut block);
+        read.map(|length| (length > 0).then_some(block)).transpose()
+    });
+    Ok(Body::from_stream(futures_util::stream::iter(blocks)))
 }
 
 #[derive(Deserialize)]

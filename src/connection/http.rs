@@ -1,11 +1,12 @@
 //! HTTP requests to the board, over the same route as the socket.
 
-use std::io;
+use std::io::{self, Write};
 use std::rc::Rc;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
 pub use hyper::Method;
+use hyper::StatusCode;
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, HOST};
 use hyper_util::rt::TokioIo;
@@ -31,6 +32,19 @@ impl Http {
         query: &[(&str, &str)],
         body: Vec<u8>,
     ) -> Result<Vec<u8>, Refusal> {
+        let mut reply = Vec::new();
+        self.send_into(method, route, query, body, &mut reply).await.map(|()| reply)
+    }
+
+    /// Writes the reply as it arrives. After a refusal, `reply` may hold a part of it.
+    pub async fn send_into(
+        &self,
+        method: Method,
+        route: &str,
+        query: &[(&str, &str)],
+        body: Vec<u8>,
+        reply: &mut impl Write,
+    ) -> Result<(), Refusal> {
         let mut url = self.endpoint.route(route);
         url.query_pairs_mut().extend_pairs(query);
         let answered = async {
@@ -41,27 +55,35 @@ impl Http {
                 .header(AUTHORIZATION, format!("Bearer {}", self.token.expose()))
                 .body(Full::new(Bytes::from(body)))
                 .map_err(io::Error::other)?;
-            let (head, body) = exchange(self.endpoint.dial().await?, request).await?.into_parts();
-            io::Result::Ok((
-                head.status,
-                body.collect().await.map_err(io::Error::other)?.to_bytes(),
-            ))
+            let (head, mut body) =
+                exchange(self.endpoint.dial().await?, request).await?.into_parts();
+            if !head.status.is_success() {
+                let words = body.collect().await.map_err(io::Error::other)?.to_bytes();
+                return io::Result::Ok(Err(refusal(head.status, route, &words)));
+            }
+            while let Some(frame) = body.frame().await {
+                let piece = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
+                if let Err(error) = reply.write_all(&piece) {
+                    return Ok(Err(Refusal::internal(format!("cannot keep {route}: {error}"))));
+                }
+            }
+            Ok(Ok(()))
         };
         let answered =
             tokio::time::timeout(TIMEOUT, answered).await.unwrap_or_else(|e| Err(e.into()));
-        let (status, body) = answered.map_err(|error| {
+        answered.map_err(|error| {
             Refusal::unreachable(format!(
                 "cannot reach the board at {}: {error}",
                 self.endpoint.url()
             ))
-        })?;
-        if status.is_success() {
-            return Ok(body.into());
-        }
-        let said = serde_json::from_slice::<Refusal>(&body).map(|refusal| refusal.error);
-        let error = said.unwrap_or_else(|_| format!("the board answered {status} to {route}"));
-        Err(Refusal { error, code: status.as_u16() })
+        })?
     }
+}
+
+fn refusal(status: StatusCode, route: &str, body: &[u8]) -> Refusal {
+    let said = serde_json::from_slice::<Refusal>(body).map(|refusal| refusal.error);
+    let error = said.unwrap_or_else(|_| format!("the board answered {status} to {route}"));
+    Refusal { error, code: status.as_u16() }
 }
 
 pub(super) async fn exchange<B>(

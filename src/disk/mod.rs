@@ -1,5 +1,7 @@
 //! Files that are private to their owner and never half written.
 
+mod search;
+
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -10,7 +12,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::rules::text::file_name;
+pub use search::lacking;
 
+const REMOVERS: usize = 8;
 /// Longer than a predecessor needs to save and end.
 const HANDOVER: Duration = Duration::from_secs(35);
 
@@ -77,14 +81,30 @@ pub fn scratch_dir(parent: &Path) -> Result<tempfile::TempDir, Error> {
 
 /// Swaps in a new file, so a reader sees all of the old one or all of the new.
 pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Error> {
+    let mut file = draft(path)?;
+    file.write_all(contents.as_ref()).map_err(at(path))?;
+    file.persist(path).map(drop).map_err(|failed| at(path)(failed.error))
+}
+
+/// A private file that can take the place of `path`, and goes if it is dropped instead.
+pub fn draft(path: &Path) -> Result<tempfile::NamedTempFile, Error> {
     let folder = path.parent().unwrap_or(Path::new("."));
     private_dir(folder)?;
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(contents.as_ref())?;
-        file.persist(path).map(drop).map_err(|failed| failed.error)
-    };
-    write().map_err(at(path))
+    tempfile::NamedTempFile::new_in(folder).map_err(at(path))
+}
+
+/// Removes a folder that may be as large as a checkout. Some disks take milliseconds to free each
+/// file, so several threads wait for that at once. Each passes over what another has removed.
+pub fn remove_tree(path: &Path) -> Result<(), Error> {
+    std::thread::scope(|scope| {
+        for _ in (0..REMOVERS).take_while(|_| path.exists()) {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, || fs::remove_dir_all(path));
+        }
+    });
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(at(path)),
+    }
 }
 
 pub fn save_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! Copies the agent's transcript to the board and back, so that a conversation can change pods.
 
+use std::error::Error;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
@@ -67,40 +68,38 @@ pub async fn find(session: &Session, home: &Path, dir: &Path) -> Option<Transcri
     }
     let id = session.welcome.borrow().conversation.clone()?;
     let path = session.config.harness.transcript_path(home, dir, &id)?;
-    let fetched =
-        session.connection.http().send(Method::GET, files::TRANSCRIPT, &[], Vec::new()).await;
-    let bytes = fetched.inspect_err(|refusal| tracing::warn!("no transcript: {refusal}")).ok()?;
-    // On a person's own login the file may still be there, and be the longer one.
-    if std::fs::metadata(&path).map_or(0, |file| file.len()) < bytes.len() as u64 {
-        disk::replace(&path, &bytes).inspect_err(|error| tracing::warn!("{error}")).ok()?;
-    }
-    *session.uploads.0.lock().await = Some((id.clone(), bytes.len() as u64));
+    let fetched = download(session, &path).await;
+    let length = fetched.inspect_err(|error| tracing::warn!("no transcript: {error}")).ok()?;
+    *session.uploads.0.lock().await = Some((id.clone(), length));
     has_messages(&path).then_some(Transcript { id, path })
 }
 
-fn has_messages(path: &Path) -> bool {
-    Contents::read(path).has(br#""type":"user""#)
+/// Returns the length of the board's copy.
+async fn download(session: &Session, path: &Path) -> Result<u64, Box<dyn Error>> {
+    let (http, mut draft) = (session.connection.http(), disk::draft(path)?);
+    http.send_into(Method::GET, files::TRANSCRIPT, &[], Vec::new(), &mut draft).await?;
+    let length = draft.stream_position()?;
+    // On a person's own login the file may still be there, and be the longer one.
+    if std::fs::metadata(path).map_or(0, |file| file.len()) < length {
+        draft.persist(path)?;
+    }
+    Ok(length)
 }
 
-#[derive(Default)]
-pub struct Contents(Vec<u8>);
+fn has_messages(path: &Path) -> bool {
+    disk::lacking(path, vec![r#""type":"user""#], |text| text).is_empty()
+}
 
-impl Contents {
-    pub fn read(path: &Path) -> Self {
-        let mut bytes = Vec::new();
-        let _ = disk::open_plain(path).and_then(|mut file| file.read_to_end(&mut bytes));
-        Self(bytes)
-    }
-
-    fn has(&self, bytes: &[u8]) -> bool {
-        memchr::memmem::find(&self.0, bytes).is_some()
-    }
-
-    /// Whether a message reached the conversation, going by how it begins.
-    pub fn mentions(&self, message: &str) -> bool {
+/// The messages that never reached the conversation, going by how each begins.
+pub fn unheard(transcript: Option<&Transcript>, messages: Vec<String>) -> Vec<String> {
+    let Some(transcript) = transcript else { return messages };
+    let with_start = |message: String| {
         let start: String =
             message.trim().chars().take_while(|c| !c.is_control()).take(200).collect();
         let quoted = serde_json::Value::from(start.trim_end()).to_string();
-        !self.0.is_empty() && self.has(quoted.trim_matches('"').as_bytes())
-    }
+        (quoted.trim_matches('"').to_owned(), message)
+    };
+    let sought = messages.into_iter().map(with_start).collect();
+    let lacking = disk::lacking(&transcript.path, sought, |(start, _)| start);
+    lacking.into_iter().map(|(_, message)| message).collect()
 }

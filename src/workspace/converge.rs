@@ -134,7 +134,7 @@ impl Workspace {
     /// Stops what a killed process with this marker left running, and removes its scratch folder.
     pub async fn clear_up_after(&self, marker: &str, scratch: &Path) {
         process::stop_leftovers(marker, std::time::Duration::from_secs(2)).await;
-        let _ = std::fs::remove_dir_all(scratch);
+        let _ = disk::remove_tree(scratch);
         self.checkout.sweep_throwaways();
         self.checkout.clear_git_locks(&self.pin.branch);
     }

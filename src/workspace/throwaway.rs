@@ -36,7 +36,7 @@ impl Throwaway {
     }
 
     pub(super) fn remove(&self) {
-        let _ = (fs::remove_dir_all(&self.entry), self.dir().parent().map(fs::remove_dir_all));
+        let _ = (fs::remove_dir_all(&self.entry), self.dir().parent().map(disk::remove_tree));
     }
 }
 

@@ -101,7 +101,7 @@ impl Runner for Local<'_> {
         // The daemon clears its own folder only once its work is saved and the board has everything.
         if !disk::session_dir(self.state_dir(), &charge.session.id).exists() {
             let workspace = self.workspace(charge);
-            let _ = tokio::task::spawn_blocking(move || std::fs::remove_dir_all(workspace)).await;
+            let _ = tokio::task::spawn_blocking(move || disk::remove_tree(&workspace)).await;
         }
     }
 }

@@ -5,7 +5,7 @@ use super::queue::First;
 use crate::pod::progress::{Prompt, Transcript};
 use crate::pod::prompts;
 use crate::pod::subagents::{own, parent};
-use crate::pod::transcript::Contents;
+use crate::pod::transcript::unheard;
 use crate::protocol::{Failure, Role};
 use crate::rules::opening::{self, Body, CutShort, Memory, Opening, Preface, Start};
 
@@ -25,14 +25,13 @@ impl Conversation {
             None if progress.conversation.is_some() && progress.briefed.is_some() => Memory::Lost,
             None => Memory::Blank,
         };
-        let heard = resumed.map(|transcript| Contents::read(&transcript.path)).unwrap_or_default();
-        let mut missed = session.welcome.borrow().earlier_messages.clone();
-        missed.retain(|text| !heard.mentions(text));
+        let mut missed = unheard(resumed, session.welcome.borrow().earlier_messages.clone());
+        let is_heard = |turn: &Prompt| unheard(resumed, vec![turn.text.clone()]).is_empty();
         let unfinished = session.welcome.borrow().unfinished
             && matches!(role, Role::Builder | Role::Pack)
             && !progress.owes_ending;
         let cut_short = match &progress.turn {
-            Some(turn) if heard.mentions(&turn.text) => Some(CutShort::Resumable),
+            Some(turn) if is_heard(turn) => Some(CutShort::Resumable),
             Some(turn) if turn.push.is_some() => Some(CutShort::UnheardMessage),
             Some(_) => Some(CutShort::UnheardPrompt),
             // Another pod took a message, and ended before it could store the turn.

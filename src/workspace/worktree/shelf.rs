@@ -157,13 +157,8 @@ impl Slot {
 
     /// Removes the folder and git's entry. The branch stays.
     pub fn empty(&self) -> Result<(), disk::Error> {
-        for part in [&self.folder, &self.entry] {
-            match fs::remove_dir_all(part) {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-                removed => removed.map_err(disk::at(part))?,
-            }
-        }
-        Ok(())
+        disk::remove_tree(&self.folder)?;
+        disk::remove_tree(&self.entry)
     }
 }
 
