@@ -1,6 +1,7 @@
 //! Makes cards and tags.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::store::Tx;
 use crate::process;
@@ -40,7 +41,12 @@ pub(super) fn create(tx: &Tx, new: NewCard) -> Result<Card, Refusal> {
         ..Card::default()
     };
     rules::card::check_size(&card)?;
-    order(tx, &mut card, &new.after).map(|()| card)
+    if card.parent_task_id.is_some() {
+        return order(tx, &mut card, &new.after).map(|()| card);
+    }
+    // Nothing waits for it yet, so it is in no cycle.
+    card.after = ids(tx, &new.after)?;
+    tx.save_card(&card).map(|()| card)
 }
 
 /// A new plan is the answer to a builder that found the old one too thin.
@@ -63,24 +69,36 @@ pub(super) fn edit(
 
 /// Saves the card as coming after these, unless it would then wait for itself.
 pub(super) fn order(tx: &Tx, card: &mut Card, after: &[String]) -> Result<(), Refusal> {
-    let ids = after.iter().map(|name| tx.card(name).map(|card| card.id));
-    card.after = ids.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect();
+    card.after = ids(tx, after)?;
     tx.save_card(card)?;
-    // A parent waits for its children, and a child for whatever its parent comes after.
-    let waits_for = |id: &str| {
-        let Card { after, children, parent_task_id, .. } = tx.card(id)?;
-        let inherited = parent_task_id.map_or(Ok(Vec::new()), |it| tx.card(&it).map(|it| it.after));
-        let children = children.into_iter().map(|child| child.id);
-        Ok::<_, Refusal>(after.into_iter().chain(inherited?).chain(children).collect())
+    // The searches from a pack's children cover the same ground, so each card is read once.
+    let mut known: HashMap<String, Vec<String>> = HashMap::new();
+    let mut waits_for = |id: &str| match known.entry(id.to_owned()) {
+        Entry::Occupied(entry) => Ok(entry.get().clone()),
+        Entry::Vacant(entry) => awaited(tx, id).map(|ids| entry.insert(ids).clone()),
     };
     let starts = [&card.id].into_iter().chain(card.children.iter().map(|child| &child.id));
-    let cycle = starts.map(|id| rules::pack::find_cycle(id, waits_for)).find_map(Result::transpose);
+    let cycle =
+        starts.map(|id| rules::pack::find_cycle(id, &mut waits_for)).find_map(Result::transpose);
     let Some(cycle) = cycle.transpose()? else { return Ok(()) };
     let slugs = cycle.iter().map(|id| tx.card(id).map(|card| card.slug));
     Err(Refusal::conflict(format!(
         "that would make a cycle, in which each card waits for the next: {}; leave one link out",
         slugs.collect::<Result<Vec<_>, _>>()?.join(" → ")
     )))
+}
+
+fn ids(tx: &Tx, names: &[String]) -> Result<Vec<String>, Refusal> {
+    let ids = names.iter().map(|name| tx.card_alone(name).map(|card| card.id));
+    Ok(ids.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
+}
+
+/// A parent waits for its children, and a child for whatever its parent comes after.
+fn awaited(tx: &Tx, id: &str) -> Result<Vec<String>, Refusal> {
+    let Card { after, children, parent_task_id, .. } = tx.card(id)?;
+    let parent = parent_task_id.map(|id| tx.card_alone(&id)).transpose()?;
+    let inherited = parent.into_iter().flat_map(|parent| parent.after);
+    Ok(after.into_iter().chain(inherited).chain(children.into_iter().map(|it| it.id)).collect())
 }
 
 fn names(given: &[String]) -> Vec<String> {

@@ -3,6 +3,8 @@
 pub(super) mod fan_out;
 mod in_turn;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::leases;
@@ -81,6 +83,19 @@ pub(super) fn builder_of(tx: &Tx, child: &Card) -> Result<Option<Session>, Refus
     Ok(tx.lease_of(pack)?.filter(|_| builds))
 }
 
+/// The cards outside the pack that its children come after, with their parents and children.
+fn outsiders(tx: &Tx, children: &[Card]) -> Result<Vec<Card>, Refusal> {
+    let mut ids: BTreeSet<_> = children.iter().flat_map(|child| &child.after).collect();
+    for child in children {
+        ids.remove(&child.id);
+    }
+    let named = read(tx, ids)?;
+    let parents = named.iter().flat_map(|card| &card.parent_task_id);
+    let below = named.iter().flat_map(|card| &card.children).map(|child| &child.id);
+    let kin = read(tx, parents.chain(below).collect::<BTreeSet<_>>())?;
+    Ok(named.into_iter().chain(kin).collect())
+}
+
 /// Where each child stands. A child that is newly skipped gets a note in both chats.
 fn survey(
     tx: &Tx,
@@ -88,12 +103,7 @@ fn survey(
     known: impl Fn(&Card) -> Option<State>,
 ) -> Result<Vec<(Card, State)>, Refusal> {
     let (children, held) = (children(tx, pack)?, memory(tx, &pack.id)?.in_hand);
-    let is_outside = |id: &&String| children.iter().all(|child| child.id != **id);
-    let mut others = read(tx, children.iter().flat_map(|child| &child.after).filter(is_outside))?;
-    for other in others.clone() {
-        others.extend(read(tx, &other.parent_task_id)?);
-        others.extend(self::children(tx, &other)?);
-    }
+    let others = outsiders(tx, &children)?;
     // What an earlier run of the pack left in review is still its own to land, in whichever way.
     let mut seen = children.clone();
     for child in seen.iter_mut().filter(|child| child.status == Some(CardStatus::ReviewPr)) {

@@ -1,4 +1,6 @@
 //! Cards, and their chat, attachments and tags.
+//!
+//! `+project` keeps a query off the indexes by project, whose rows would all have to be sorted.
 
 use super::{Tx, doc, to_doc};
 use crate::protocol::{Attachment, Card, CardSummary, ChatLine, Event, Refusal, SYSTEM, Tag};
@@ -7,20 +9,24 @@ use crate::rules;
 impl Tx<'_> {
     /// By id, slug or URL.
     pub fn card(&self, name: &str) -> Result<Card, Refusal> {
+        self.with_children(self.card_alone(name)?)
+    }
+
+    /// Without its children, which are many times the work to read.
+    pub fn card_alone(&self, name: &str) -> Result<Card, Refusal> {
         let query = "SELECT doc FROM cards WHERE project = ?1 AND id = ?2
                      UNION ALL SELECT doc FROM cards WHERE project = ?1 AND slug = ?2";
         let key = rules::card::key(name).to_lowercase();
-        let found = self.first(query, (self.project, key), doc)?.ok_or_else(|| {
+        self.first(query, (self.project, key), doc)?.ok_or_else(|| {
             let name = rules::text::one_line(name, 100);
             Refusal::not_found(format!(
                 "there is no card {name:?}; give an id or slug from `card list`"
             ))
-        });
-        self.with_children(found?)
+        })
     }
 
     pub fn cards(&self) -> Result<Vec<Card>, Refusal> {
-        let query = "SELECT doc FROM cards WHERE project = ?1 ORDER BY number";
+        let query = "SELECT doc FROM cards WHERE +project = ?1 ORDER BY number";
         self.all(query, [self.project], doc)?
             .into_iter()
             .map(|card| self.with_children(card))
@@ -57,9 +63,13 @@ impl Tx<'_> {
         status: Option<&str>,
         most: u32,
     ) -> Result<Vec<CardSummary>, Refusal> {
-        let query =
-            "SELECT doc FROM cards WHERE project = ?1 AND (?2 IS NULL OR doc ->> 'status' = ?2)
-                     ORDER BY number DESC LIMIT ?3";
+        let query = match status {
+            Some(_) => {
+                "SELECT doc FROM cards WHERE project = ?1 AND doc ->> 'status' = ?2
+                        ORDER BY number DESC LIMIT ?3"
+            }
+            None => "SELECT doc FROM cards WHERE +project = ?1 ORDER BY number DESC LIMIT ?3",
+        };
         self.all(query, (self.project, status, most), doc)
     }
 

@@ -21,7 +21,10 @@ pub use mail::Waiter;
 pub use sessions::{Lane, Pod, Session, Terms};
 
 /// Applied in order, each once. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/001_cards_and_sessions.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/001_cards_and_sessions.sql"),
+    include_str!("migrations/002_cards_by_status.sql"),
+];
 
 pub struct Store(Connection);
 
@@ -74,6 +77,10 @@ impl Store {
         sql.set_prepared_statement_cache_capacity(64);
         sql.pragma_update(None, "temp_store", "MEMORY")?;
         sql.pragma_update(None, "synchronous", if durable { "FULL" } else { "NORMAL" })?;
+        // An event changes a few short rows that lie far apart, and each costs a page in the log.
+        // The size takes effect only in a new database.
+        sql.pragma_update(None, "page_size", 1024)?;
+        sql.pragma_update(None, "wal_autocheckpoint", 4000)?;
         // Two first openers can't wait for each other here, so one is told that it is busy.
         let to_wal = || sql.pragma_update(None, "journal_mode", "WAL");
         let is_busy = |error: rusqlite::Error| {

@@ -1,0 +1,1 @@
+CREATE INDEX cards_by_status ON cards (project, doc ->> 'status');
