@@ -16,12 +16,14 @@ use crate::rules::text;
 use crate::workspace::{Checkout, Workspace};
 
 const TRIES: u32 = 3;
+const SNAPSHOTS_TO_A_PACK: u64 = 50;
 
 #[derive(Default)]
 pub struct Custodian {
     entering: Mutex<()>,
     pub services: Services,
-    saving: Mutex<()>,
+    /// How many snapshots have been stored.
+    saving: Mutex<u64>,
     entered: Cell<bool>,
     /// For the next agent that can act on them.
     pub notes: RefCell<Vec<String>>,
@@ -174,7 +176,7 @@ pub async fn save(session: &Rc<Session>, published: Option<String>) -> Result<()
 
 async fn snapshot(session: &Rc<Session>) -> Result<(), Failure> {
     let custodian = &session.keeper.custodian;
-    let _only = custodian.saving.lock().await;
+    let mut count = custodian.saving.lock().await;
     let Ok(workspace) = session.keeper.workspace() else { return Ok(()) };
     if custodian.is_only_setting_up() && !custodian.unsaved.get() && !workspace.has_had_shell() {
         return Ok(());
@@ -186,6 +188,12 @@ async fn snapshot(session: &Rc<Session>) -> Result<(), Failure> {
     if let Some(commit) = &saved.stored {
         tracing::info!(commit, "snapshot saved");
         session.credentials.proved_good();
+        *count += 1;
+        if count.is_multiple_of(SNAPSHOTS_TO_A_PACK)
+            && let Err(error) = workspace.pack_loose_objects().await
+        {
+            tracing::warn!("old snapshots were not packed: {error}");
+        }
     }
     session.mention_withheld(&saved.withheld);
     if let Some(branch) =

@@ -14,6 +14,7 @@ mod gates;
 mod leave;
 mod lock;
 mod mirror;
+mod objects;
 mod pack;
 mod passed;
 mod project;

@@ -27,6 +27,7 @@ mod repositories;
 mod review;
 mod rig;
 mod run;
+mod scale;
 mod services;
 mod steering;
 mod subagents;

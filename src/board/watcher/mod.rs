@@ -1,6 +1,7 @@
 //! Looks after pull requests: opens them, follows them on the forge, and carries out aftercare.
 
 mod aftercare;
+mod agenda;
 mod care;
 mod crew;
 mod facts;
@@ -12,7 +13,7 @@ mod tracking;
 mod words;
 
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -25,7 +26,7 @@ use crate::forge::{self, Forge, Hosted, Plain};
 use crate::git::Git;
 use crate::protocol::{Refusal, Secret};
 use crate::rules::aftercare::{Ci, Policy};
-use crate::rules::backoff::Backoff;
+use agenda::Agenda;
 pub(super) use care::{Care, Wanted};
 use tracking::{Tracked, stand};
 
@@ -118,21 +119,17 @@ impl Watcher {
 
     async fn tend_when_due(&self, everything: bool) -> std::convert::Infallible {
         let inner = &self.board.0;
-        let mut due: HashMap<String, (Instant, Backoff)> = HashMap::new();
-        let fresh = || (Instant::now(), Backoff::new(self.rules.poll, self.rules.poll * 100));
+        let mut agenda = Agenda::new(self.rules.poll);
         if everything {
-            let cards = self.board.read(|tx| tx.cards_with_pull_requests()).unwrap_or_default();
-            due.extend(cards.into_iter().map(|card| (card, fresh())));
+            for card in self.board.read(|tx| tx.cards_with_pull_requests()).unwrap_or_default() {
+                agenda.poll(card, Instant::now(), agenda.backoff());
+            }
         }
         loop {
-            due.extend(
-                std::mem::take(&mut *lock(&inner.to_tend)).into_iter().map(|card| (card, fresh())),
-            );
-            let next = due
-                .iter()
-                .min_by_key(|(_, (at, _))| *at)
-                .map(|(card, (at, _))| (card.clone(), *at));
-            let Some((card, at)) = next else {
+            for card in std::mem::take(&mut *lock(&inner.to_tend)) {
+                agenda.stir(card, Instant::now());
+            }
+            let Some(at) = agenda.next_at() else {
                 inner.tend.notified().await;
                 continue;
             };
@@ -140,7 +137,7 @@ impl Watcher {
                 () = inner.tend.notified() => continue,
                 () = sleep_until(at) => {}
             }
-            let Some((_, mut backoff)) = due.remove(&card) else { continue };
+            let Some((card, mut backoff)) = agenda.take(Instant::now()) else { continue };
             let delay = match self.tend(&card, everything).await {
                 Ok(delay) => delay.inspect(|_| backoff.reset()),
                 Err(refusal) => {
@@ -151,13 +148,19 @@ impl Watcher {
                     Some(backoff.next(fastrand::f64()))
                 }
             };
-            due.extend(delay.map(|delay| (card, (Instant::now() + delay, backoff))));
+            if let Some(delay) = delay {
+                agenda.poll(card, Instant::now() + delay, backoff);
+            }
         }
     }
 
     /// Brings the status of cards that no one is running in line with the forge.
-    pub async fn refresh(&self, only: Option<&str>) -> Result<(), Refusal> {
-        for card in self.board.unwatched_cards(only)? {
+    pub async fn refresh(self, only: Option<&str>) -> Result<(), Refusal> {
+        let cards = self.board.unwatched_cards(only)?;
+        if let Some(plain) = self.plain.as_ref().filter(|_| cards.len() > 1) {
+            plain.freeze().await?;
+        }
+        for card in cards {
             self.track(&card).await?;
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! The remote, and a bare copy of it in which merges are made.
 
-use std::collections::HashSet;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -24,7 +25,12 @@ pub struct Mirror {
     url: String,
     path: PathBuf,
     git: Git,
+    /// Once set, it stands for the remote's branches.
+    frozen: OnceCell<Heads>,
 }
+
+/// Commits, by the full names of their branches.
+type Heads = HashMap<String, String>;
 
 pub enum Push {
     Done,
@@ -49,7 +55,7 @@ impl Mirror {
         // Named even before it exists, so that git never finds a checkout and reads its settings.
         let mut git = git.without_hooks().with_env("GIT_DIR", &path);
         git.context.env.remove(&["GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"]);
-        Self { url, path, git }
+        Self { url, path, git, frozen: OnceCell::new() }
     }
 
     pub async fn check_version(&self) -> Result<()> {
@@ -80,10 +86,23 @@ impl Mirror {
     /// The commit that each branch is at on the remote.
     pub async fn tips<const N: usize>(&self, branches: [&str; N]) -> Result<[Option<String>; N]> {
         let names = branches.map(full_name);
-        let call = self.transfer("ls-remote", &["--heads"], &names.each_ref().map(String::as_str));
-        let listing = call.quick().text().await?;
-        let refs = || listing.lines().filter_map(|line| line.split_once('\t'));
-        Ok(names.map(|name| refs().find(|(_, found)| *found == name).map(|(tip, _)| tip.into())))
+        let heads = match self.frozen.get() {
+            Some(heads) => heads,
+            None => &self.heads(&names.each_ref().map(String::as_str)).await?,
+        };
+        Ok(names.map(|name| heads.get(&name).cloned()))
+    }
+
+    pub async fn freeze(&self) -> Result<()> {
+        let _ = self.frozen.set(self.heads(&[]).await?);
+        Ok(())
+    }
+
+    /// With no names, all of them.
+    async fn heads(&self, names: &[&str]) -> Result<Heads> {
+        let listing = self.transfer("ls-remote", &["--heads"], names).quick().text().await?;
+        let refs = listing.lines().filter_map(|line| line.split_once('\t'));
+        Ok(refs.map(|(tip, name)| (name.to_owned(), tip.to_owned())).collect())
     }
 
     /// Makes sure that the mirror has `tip`, which `branch` was just seen at.

@@ -33,6 +33,12 @@ impl Plain {
         Self { mirror: Mirror::new(url, mirror, git), ledger }
     }
 
+    /// Lists the remote's branches once, and answers from that list ever after. It is for one pass
+    /// over many pull requests, each of which would otherwise ask the remote.
+    pub async fn freeze(&self) -> Result<()> {
+        self.mirror.freeze().await
+    }
+
     /// Notes what was pushed, without asking git. A branch that is merged and deleted before its
     /// head was ever seen could not be told from one that was thrown away.
     pub fn record_head(&self, number: u64, head: &str) -> Result<()> {
