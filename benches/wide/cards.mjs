@@ -70,7 +70,7 @@ async function embedded(watch, world) {
 async function routes(watch, board) {
   const route = (name, body) => watch.route(board, name, body);
   for (const path of ["/", "/healthz", "/readyz", "/metrics"]) await watch.time(`\`GET ${path}\``, () => board.http("GET", path));
-  for (const name of ["project", "listCards", "listTags", "backlog"]) await route(name);
+  for (const name of ["project", "listCards", "listSummaries", "listTags", "backlog"]) await route(name);
   for (const name of ["showCard", "timeline"]) await route(name, { card: "talk" });
   for (const name of ["watchBoard", "watchCard"]) await route(name, { card: "talk", after: -1 });
   const { id: card } = await route("newCard", { text: "Another", plan: PLAN });

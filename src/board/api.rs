@@ -34,7 +34,10 @@ impl Board {
         let launches = self.0.settings.launches;
         answer!(name, body, {
             Project {} => Ok(self.0.settings.project.clone()),
-            ListCards {} => self.list(),
+            ListCards { .. } as wanted => self.read(|tx| list(tx, &wanted)),
+            ListSummaries {} => self.read(|tx| {
+                Ok(tx.card_summaries(None, u32::MAX)?.into_iter().rev().collect())
+            }),
             ShowCard { card } => self.read(|tx| views::card(tx, tx.card(&card)?, u32::MAX)),
             ListTags {} => self.read(|tx| tx.tags()),
             Timeline { card, before, after } => self.read(|tx| {
@@ -100,12 +103,6 @@ impl Board {
         })?;
         let url = lease.and_then(|lease| lease.terms.board_url);
         Ok(url.filter(|url| Some(url) != self.0.url.get()))
-    }
-
-    fn list(&self) -> Result<Vec<CardView>, Refusal> {
-        self.read(|tx| {
-            tx.cards()?.into_iter().map(|card| views::card(tx, card, CHAT_IN_LISTS)).collect()
-        })
     }
 
     fn act(
@@ -192,4 +189,12 @@ fn close(tx: &Tx, mut card: Card, status: CardStatus) -> Result<(), Refusal> {
     packs::on_status(tx, &card)?;
     tx.note(&card.id, &format!("A person has marked this card {status}."))?;
     tx.lease_of(&card.id)?.map_or(Ok(()), |lease| leases::stop(tx, &lease))
+}
+
+fn list(tx: &Tx, ListCards { live, session }: &ListCards) -> Result<Vec<CardView>, Refusal> {
+    let cards = match (live, session) {
+        (false, None) => tx.cards()?,
+        _ => tx.cards_with_session(*live, session.as_deref())?,
+    };
+    cards.into_iter().map(|card| views::card(tx, card, CHAT_IN_LISTS)).collect()
 }

@@ -1,5 +1,7 @@
 //! The unfinished cards, oldest first, as a queue sees them.
 
+use std::collections::HashSet;
+
 use super::leases;
 use super::store::Tx;
 use crate::protocol::api::Backlog;
@@ -8,16 +10,20 @@ use crate::protocol::{Card, CardStatus, Refusal};
 use crate::rules::queue::{self, Cards, Facts};
 use crate::rules::{self, text};
 
+/// How many links away a card can matter: its parent comes after a card, whose children it waits for.
+const REACH: usize = 3;
+
 pub(super) fn read(tx: &Tx, request: &Backlog) -> Result<Vec<Pending>, Refusal> {
     // The card of a runner that has died is free again.
     leases::sweep(tx, None)?;
-    let (all, place) = (tx.cards()?, text::one_line(&request.place, 300));
-    let cards = Cards::new(&all);
-    let is_asked_for = |card: &&Card| match &request.parent {
-        Some(_) => card.parent_task_id == request.parent,
-        None => cards.is_item(card),
+    let asked = match &request.parent {
+        Some(parent) => tx.children_of(parent)?,
+        None => tx.unfinished_cards()?,
     };
-    let unfinished = all.iter().filter(|card| !rules::card::is_finished(card));
+    let (count, all) = (asked.len(), with_kin(tx, asked)?);
+    let (cards, place) = (Cards::new(&all), text::one_line(&request.place, 300));
+    let is_asked_for = |card: &&Card| request.parent.is_some() || cards.is_item(card);
+    let unfinished = all[..count].iter().filter(|card| !rules::card::is_finished(card));
     let mut backlog = Vec::new();
     for card in unfinished.filter(is_asked_for) {
         let (sessions, awaited) = (tx.sessions_of_card(&card.id)?, cards.awaited(card));
@@ -36,4 +42,21 @@ pub(super) fn read(tx: &Tx, request: &Backlog) -> Result<Vec<Pending>, Refusal> 
         });
     }
     Ok(backlog)
+}
+
+/// Appends the cards that these are linked with, so that the rest of the board need not be read.
+fn with_kin(tx: &Tx, mut cards: Vec<Card>) -> Result<Vec<Card>, Refusal> {
+    let mut known: HashSet<_> = cards.iter().map(|card| card.id.clone()).collect();
+    let mut followed = 0;
+    for _ in 0..REACH {
+        let links = cards[followed..].iter().flat_map(|card| {
+            let children = card.children.iter().map(|child| &child.id);
+            card.after.iter().chain(&card.parent_task_id).chain(children)
+        });
+        let fresh = links.filter(|id| known.insert(id.to_string())).map(|id| tx.card(id));
+        let fresh = fresh.collect::<Result<Vec<_>, _>>()?;
+        followed = cards.len();
+        cards.extend(fresh);
+    }
+    Ok(cards)
 }

@@ -70,7 +70,15 @@ requests! {
     } -> CardView,
     /// What names the board's repository.
     "project": Project {} -> String,
-    "listCards": ListCards {} -> Vec<CardView>,
+    /// Oldest first.
+    "listCards": ListCards {
+        /// Only those with a live session.
+        pub live: bool,
+        /// Only the one that has had this session.
+        pub session: Option<String>,
+    } -> Vec<CardView>,
+    /// Oldest first, and far less to read than `listCards`.
+    "listSummaries": ListSummaries {} -> Vec<CardSummary>,
     "showCard": ShowCard { pub card: String } -> CardView,
     /// Answers the card's open question, or else queues a message for its agent.
     "say": Say { pub card: String, pub text: String } -> CardView,

@@ -2,6 +2,8 @@
 //!
 //! `+project` keeps a query off the indexes by project, whose rows would all have to be sorted.
 
+use rusqlite::Params;
+
 use super::{Tx, doc, to_doc};
 use crate::protocol::{Attachment, Card, CardSummary, ChatLine, Event, Refusal, SYSTEM, Tag};
 use crate::rules;
@@ -27,10 +29,34 @@ impl Tx<'_> {
 
     pub fn cards(&self) -> Result<Vec<Card>, Refusal> {
         let query = "SELECT doc FROM cards WHERE +project = ?1 ORDER BY number";
-        self.all(query, [self.project], doc)?
-            .into_iter()
-            .map(|card| self.with_children(card))
-            .collect()
+        self.whole_cards(query, [self.project])
+    }
+
+    /// Oldest first.
+    pub fn unfinished_cards(&self) -> Result<Vec<Card>, Refusal> {
+        let query = "SELECT doc FROM cards WHERE number IN (
+                         SELECT number FROM cards WHERE project = ?1 AND doc ->> 'status' NOT IN
+                         ('ReviewDev', 'ReviewLive', 'Complete', 'Cancelled')
+                     ) ORDER BY number";
+        self.whole_cards(query, [self.project])
+    }
+
+    /// Those with a session that is live, if `live`, and has the id, if one is given. Oldest first.
+    pub fn cards_with_session(&self, live: bool, id: Option<&str>) -> Result<Vec<Card>, Refusal> {
+        let query = "SELECT doc FROM cards WHERE +project = ?1 AND id IN (
+                         SELECT card FROM sessions WHERE live >= ?2 AND (?3 IS NULL OR id = ?3)
+                     ) ORDER BY number";
+        self.whole_cards(query, (self.project, live, id))
+    }
+
+    /// Oldest first.
+    pub fn children_of(&self, parent: &str) -> Result<Vec<Card>, Refusal> {
+        let query = "SELECT doc FROM cards WHERE +project = ?1 AND parent = ?2 ORDER BY number";
+        self.whole_cards(query, (self.project, parent))
+    }
+
+    fn whole_cards(&self, query: &str, params: impl Params) -> Result<Vec<Card>, Refusal> {
+        self.all(query, params, doc)?.into_iter().map(|card| self.with_children(card)).collect()
     }
 
     /// Each with its version, and without its children.

@@ -21,12 +21,14 @@ impl fmt::Display for Choice {
 
 pub async fn choose(board: &Client, name: Option<&str>) -> Result<Choice, Error> {
     let Some(name) = name else {
-        return only(sessions(board, |session| session.live && !session.own_agent).await?);
+        let cards = ListCards { live: true, session: None };
+        return only(sessions(board, cards, |session| session.live && !session.own_agent).await?);
     };
     match board.ask(ShowCard { card: name.to_owned() }).await {
         Ok(view) => newest(view),
         Err(refusal) if refusal.code == 404 => {
-            let found = sessions(board, |session| session.id == name.trim()).await?.pop();
+            let cards = ListCards { live: false, session: Some(name.trim().to_owned()) };
+            let found = sessions(board, cards, |session| session.id == name.trim()).await?.pop();
             let name = text::one_line(name, 100);
             Ok(found.ok_or(format!("there is no session or card {name:?}; see `card list`"))?)
         }
@@ -36,6 +38,7 @@ pub async fn choose(board: &Client, name: Option<&str>) -> Result<Choice, Error>
 
 async fn sessions(
     board: &Client,
+    cards: ListCards,
     wanted: impl Fn(&SessionView) -> bool,
 ) -> Result<Vec<Choice>, Refusal> {
     let of_card = |CardView { card, sessions, .. }| {
@@ -44,7 +47,7 @@ async fn sessions(
             .filter(&wanted)
             .map(move |session| Choice { card: card.clone(), session })
     };
-    Ok(board.ask(ListCards {}).await?.into_iter().flat_map(of_card).collect())
+    Ok(board.ask(cards).await?.into_iter().flat_map(of_card).collect())
 }
 
 /// A planner that has handed over is live, but runs no program.

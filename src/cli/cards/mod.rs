@@ -44,7 +44,7 @@ pub async fn run(command: args::Card, settings: Settings, json: bool) -> Result<
     if json {
         print::json(&view);
     } else {
-        print::line(plain::row(&view.card));
+        print::line(plain::row(&view.card.summary()));
         say_how_to_start(&board, view, &settings).await;
     }
     Ok(0)
@@ -67,13 +67,15 @@ async fn new_card(flags: args::NewCard, site: &Site) -> NewCard {
 
 async fn list(board: &Client, site: &Site, json: bool) -> Result<u8, Error> {
     board.refresh(None, site).await;
-    let cards = board.ask(ListCards {}).await?;
     if json {
-        print::json(&cards);
-    } else if cards.is_empty() {
+        print::json(&board.ask(ListCards::default()).await?);
+        return Ok(0);
+    }
+    let cards = board.ask(ListSummaries {}).await?;
+    if cards.is_empty() {
         print::note("No cards yet. Make one with `run` or `card new`.");
     } else {
-        print::line(cards.iter().map(|view| plain::row(&view.card)).collect::<Vec<_>>().join("\n"));
+        print::line(cards.iter().map(plain::row).collect::<Vec<_>>().join("\n"));
     }
     Ok(0)
 }

@@ -4,16 +4,16 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use crate::protocol::api::{CardView, Queued};
 use crate::protocol::tools::GuideSection;
-use crate::protocol::{Card, CardStatus, ChatLine, PullRequest};
+use crate::protocol::{CardStatus, CardSummary, ChatLine, PullRequest};
 use crate::rules::text;
 
-pub fn row(card: &Card) -> String {
+pub fn row(card: &CardSummary) -> String {
     let status = card.status.map_or("", CardStatus::as_str);
     format!("{}  {status:<10}  {}", card.id, text::one_line(&card.title, 80))
 }
 
 pub fn page(view: &CardView) -> String {
-    let mut page = row(&view.card) + "\n";
+    let mut page = row(&view.card.summary()) + "\n";
     for (name, value) in facts(view) {
         page.extend(value.map(|value| format!("\n{name:<9} {value}")));
     }
