@@ -2,6 +2,7 @@
 
 use super::settings::Settings;
 use super::{Error, log};
+use crate::git;
 use crate::pod::{self, ChildSessionSource, Exit, Parent, Supervisor};
 use crate::process::{self, Env};
 use crate::protocol::{Claims, PackExecution, Place, RunnerMode, Secret, vars};
@@ -55,10 +56,7 @@ fn configure(settings: &Settings, scratch: &std::path::Path) -> Result<pod::Conf
     }
     let place = env.get(vars::PLACE).and_then(|place| place.parse().ok()).unwrap_or(Place::Pod);
     let mut site = settings.site(place, scratch);
-    // An agent's git should trust what the daemon trusts, and would not by itself.
-    if let (Some(file), None) = (env.path("SSL_CERT_FILE"), env.get("GIT_SSL_CAINFO")) {
-        site.env.set("GIT_SSL_CAINFO", file);
-    }
+    git::share_trust(&mut site.env);
     let runner = mode::runner_mode(settings.runner, claims.mode);
     let parent =
         env.get(vars::PARENT).map(|who| if who == "run" { Parent::Run } else { Parent::Session });

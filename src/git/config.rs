@@ -92,6 +92,13 @@ pub fn set_by_env(env: &mut Env, key: &str, value: &str) {
     env.set("GIT_CONFIG_COUNT", count.saturating_add(1).to_string());
 }
 
+/// The daemon's own connections trust `SSL_CERT_FILE`, and git would not by itself.
+pub fn share_trust(env: &mut Env) {
+    if let (Some(file), None) = (env.path("SSL_CERT_FILE"), env.get("GIT_SSL_CAINFO")) {
+        env.set("GIT_SSL_CAINFO", file);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::process::{Command, Context, Output, RunError};
 use crate::rules::text;
-pub use config::{Config, set_by_env};
+pub use config::{Config, set_by_env, share_trust};
 pub use status::{Change, Head, Kind, Status};
 
 /// Transfers and hooks get this many times the deadline of a quick exchange.

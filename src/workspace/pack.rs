@@ -27,8 +27,7 @@ impl Workspace {
     pub async fn share_branch(&self) -> Result<(), Failure> {
         let remote = self.checkout.remote().ok_or_else(|| unfit("there is no remote"))?;
         if self.fetch_branch().await?.is_none() {
-            let [base] = self.git.resolve([&self.pin.base_ref]).await?;
-            let base = base.ok_or_else(|| unfit("the base has gone"))?;
+            let base = self.base_commit().await?;
             let pushed = remote.push(Some(&base), &self.pin.branch, None).await;
             pushed.map_err(|error| Failure::transient(Stage::Push, error))?;
         }

@@ -10,7 +10,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::disk;
-use crate::git::{Commits, Config, Error, Git};
+use crate::git::{Commits, Config, Error, Git, share_trust};
 
 pub(super) struct Sealed {
     pub dir: PathBuf,
@@ -23,11 +23,7 @@ impl Sealed {
         let mut git = plain.without_hooks().with_settings(&stalled);
         git = git.with_env("GIT_DIR", &dir).with_env("GIT_CONFIG_GLOBAL", dir.join("global"));
         git = git.with_env("GIT_CONFIG_NOSYSTEM", "1");
-        // The daemon's own connections trust this file, and git would not by itself.
-        let env = &plain.context.env;
-        if let (Some(file), None) = (env.path("SSL_CERT_FILE"), env.get("GIT_SSL_CAINFO")) {
-            git = git.with_env("GIT_SSL_CAINFO", file);
-        }
+        share_trust(&mut git.context.env);
         Self { dir, git }
     }
 

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use crate::protocol::api::Entry;
-use crate::protocol::{Event, Role, Status};
+use crate::protocol::{Event, Role, SYSTEM, Status, USER};
 use crate::rules::attention::stage;
 use crate::rules::text;
 
@@ -58,7 +58,7 @@ impl Progress {
                 ));
             }
             Event::Activity { name, detail } => {
-                if author == "system" {
+                if author == SYSTEM {
                     self.enter("watching");
                 }
                 self.doing = format!("{name} {detail}");
@@ -66,8 +66,8 @@ impl Progress {
                     self.note(&format!("  {}", self.doing.clone()));
                 }
             }
-            Event::Chat { text } if author == "system" => self.note(text),
-            Event::Chat { text } | Event::Reply { text } if author != "user" => {
+            Event::Chat { text } if author == SYSTEM => self.note(text),
+            Event::Chat { text } | Event::Reply { text } if author != USER => {
                 self.note(&format!("{author}: {text}"))
             }
             _ => {}
