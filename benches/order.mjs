@@ -34,7 +34,7 @@ const card = ([program, ...args]) => execFileSync(program, [...args, "demo"], { 
 
 const scenes = { "Every pod": shell(), "A card's work": card, TLS: shell(certificate()) };
 
-// A section is named after its function. The hash in a Rust name changes from build to build.
+// A section is named after its function. The hash in a Rust name changes with the compiler and the lock file.
 const SECTION = /:\((\.(?:text|rodata)\.(?:unlikely\.|startup\.)?([\w$.]+))\)$/gm;
 const pattern = (section) => section.replace(/17h[0-9a-f]{16}E.*/, "17h*").replace(/Cs\w+?_/g, "Cs*_").replace(/\.\d+$/, "*");
 const sections = [...readFileSync(process.argv[2], "latin1").matchAll(SECTION)];
@@ -43,15 +43,25 @@ const names = Object.keys(scenes);
 const traced = [];
 for (const scene of Object.values(scenes)) traced.push(new Set(await trace(scene)));
 
-console.log("/* Written by benches/order. A name that is gone or missing costs some memory and nothing else. */");
+/** Prints those of `lines` that are not placed yet. */
 const placed = new Set();
+function place(title, lines) {
+  const fresh = lines.filter((it) => !placed.has(it) && placed.add(it));
+  if (fresh.length > 0) console.log(`/* ${title} */\n*(\n${fresh.sort().join("\n")}\n)`);
+}
+
+// Instances of a generic function differ only by their hashes, and a pod runs few of them.
+const instances = new Map();
+for (const [, section] of sections) instances.set(pattern(section), (instances.get(pattern(section)) ?? 0) + 1);
+const nameOf = (section) => (instances.get(pattern(section)) > 1 ? section : pattern(section));
+
+console.log("/* Written by benches/order. A name that is gone or missing costs some memory and nothing else. */");
 for (const kind of [".text", ".rodata"]) {
+  const isUsed = (functions) => ([, section, name]) => section.startsWith(kind) && functions.has(name);
+  const used = traced.map((functions) => sections.filter(isUsed(functions)).map(([, section]) => section));
   console.log(`SECTIONS { ${kind}.hot : {`);
-  for (const [at, functions] of traced.entries()) {
-    const used = sections.filter(([, section, name]) => section.startsWith(kind) && functions.has(name));
-    const fresh = used.map(([, section]) => pattern(section)).filter((it) => !placed.has(it) && placed.add(it));
-    if (fresh.length > 0) console.log(`/* ${names[at]} */\n*(\n${fresh.sort().join("\n")}\n)`);
-  }
+  names.forEach((name, at) => place(name, used[at].map(nameOf)));
+  names.forEach((name, at) => place(`${name}, in a build with other hashes`, used[at].map(pattern)));
   console.log(`} } INSERT BEFORE ${kind};`);
 }
 process.exit();
