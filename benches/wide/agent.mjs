@@ -1,5 +1,6 @@
 // An agent that does what the benchmark tells it: each turn is a shell that dials in for its commands.
 import { EventEmitter, once } from "node:events";
+import { readFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { createInterface } from "node:readline";
 
@@ -31,11 +32,15 @@ class Turn {
     Object.assign(this, { role, socket, lines });
   }
 
+  /** The output comes in a file, since a long one would wait 40 ms on bash's socket. */
   async sh(script) {
-    this.socket.write(`said=$({ ${script}\n} 2>&1 </dev/null); echo "$? \${said//$'\\n'/ }" >&3\n`);
-    const { value = "the turn has ended" } = await this.lines.next();
-    if (!value.startsWith("0 ")) throw new Error(`${script}: ${value}`);
-    return value.slice(2);
+    this.socket.write(`({ ${script}\n}) >$TMPDIR/said 2>&1 </dev/null; echo "$? $TMPDIR/said" >&3\n`);
+    const { value } = await this.lines.next();
+    if (!value) throw new Error(`${script}: the turn has ended`);
+    const [code, file] = value.split(" ");
+    const said = readFileSync(file, "utf8").trim();
+    if (code !== "0") throw new Error(`${script}: ${said}`);
+    return said;
   }
 
   tool = async (name, input = {}) => JSON.parse(await this.sh(`conveyor-agent tool ${name} '${JSON.stringify(input)}'`));
