@@ -189,10 +189,13 @@ async fn snapshot(session: &Rc<Session>) -> Result<(), Failure> {
         tracing::info!(commit, "snapshot saved");
         session.credentials.proved_good();
         *count += 1;
-        if count.is_multiple_of(SNAPSHOTS_TO_A_PACK)
-            && let Err(error) = workspace.pack_loose_objects().await
-        {
-            tracing::warn!("old snapshots were not packed: {error}");
+        if count.is_multiple_of(SNAPSHOTS_TO_A_PACK) {
+            // Large files take long to pack, and no snapshot may wait for that.
+            session.spawn(async move |_| {
+                if let Err(error) = workspace.pack_loose_objects().await {
+                    tracing::warn!("old snapshots were not packed: {error}");
+                }
+            });
         }
     }
     session.mention_withheld(&saved.withheld);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Checkout, unfit};
-use crate::protocol::{Failure, Stage};
+use crate::protocol::{Failure, Place, Stage};
 use crate::{disk, process};
 
 pub struct Lock(#[expect(dead_code, reason = "held for its drop")] File);
@@ -61,7 +61,10 @@ impl Checkout {
             .map(|under| self.common_dir.join(format!("refs/{under}/{branch}.lock")));
         let own = ["index.lock", "HEAD.lock", "ORIG_HEAD.lock", "AUTO_MERGE.lock"];
         let shared = self.common_dir.join("packed-refs.lock");
-        for stale in own.map(|name| self.git_dir.join(name)).iter().chain(&refs).chain([&shared]) {
+        let in_pod = self.site.place == Place::Pod;
+        let packing = in_pod.then(|| self.common_dir.join("objects/maintenance.lock"));
+        let own = own.map(|name| self.git_dir.join(name));
+        for stale in own.iter().chain(&refs).chain([&shared]).chain(&packing) {
             if fs::remove_file(stale).is_ok() {
                 tracing::warn!("removed the stale {}", stale.display());
             }

@@ -1,7 +1,7 @@
 //! What must not grow with the number of pull requests or of turns.
 
-use crate::rig::World;
 use crate::rig::served::Served;
+use crate::rig::{World, wait_until};
 
 #[test]
 fn a_list_asks_a_plain_remote_for_its_branches_once_and_sees_each_change() {
@@ -34,7 +34,8 @@ fn a_pod_packs_its_old_snapshots_and_drops_none() {
     }
 
     let git = |args: &str| world.git_in(&world.root.join("pod"), args);
-    assert_eq!(git("count-objects | cut -d' ' -f1"), "3", "the last snapshot's");
+    let loose = || git("count-objects | cut -d' ' -f1").parse::<u32>().unwrap();
+    wait_until("only the last snapshot's objects to be loose", || loose() <= 3);
     let first = first.split(['"', '=', ' ']).find(|word| word.len() == 40).unwrap();
     assert_eq!(git(&format!("show {first}:notes")), "more");
     let saved = world.remote_git(&format!("show conveyor-wip/{}:notes", World::BRANCH));

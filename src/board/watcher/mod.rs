@@ -158,7 +158,7 @@ impl Watcher {
     pub async fn refresh(self, only: Option<&str>) -> Result<(), Refusal> {
         let cards = self.board.unwatched_cards(only)?;
         if let Some(plain) = self.plain.as_ref().filter(|_| cards.len() > 1) {
-            plain.freeze().await?;
+            plain.freeze();
         }
         for card in cards {
             self.track(&card).await?;

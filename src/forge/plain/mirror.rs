@@ -1,6 +1,6 @@
 //! The remote, and a bare copy of it in which merges are made.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -25,8 +25,9 @@ pub struct Mirror {
     url: String,
     path: PathBuf,
     git: Git,
-    /// Once set, it stands for the remote's branches.
-    frozen: OnceCell<Heads>,
+    is_frozen: Cell<bool>,
+    /// Once frozen, the first listing stands for the remote's branches.
+    listed: OnceCell<Heads>,
 }
 
 /// Commits, by the full names of their branches.
@@ -55,7 +56,7 @@ impl Mirror {
         // Named even before it exists, so that git never finds a checkout and reads its settings.
         let mut git = git.without_hooks().with_env("GIT_DIR", &path);
         git.context.env.remove(&["GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"]);
-        Self { url, path, git, frozen: OnceCell::new() }
+        Self { url, path, git, is_frozen: Cell::new(false), listed: OnceCell::new() }
     }
 
     pub async fn check_version(&self) -> Result<()> {
@@ -86,16 +87,19 @@ impl Mirror {
     /// The commit that each branch is at on the remote.
     pub async fn tips<const N: usize>(&self, branches: [&str; N]) -> Result<[Option<String>; N]> {
         let names = branches.map(full_name);
-        let heads = match self.frozen.get() {
+        let heads = match self.listed.get() {
             Some(heads) => heads,
+            None if self.is_frozen.get() => {
+                let all = self.heads(&[]).await?;
+                self.listed.get_or_init(|| all)
+            }
             None => &self.heads(&names.each_ref().map(String::as_str)).await?,
         };
         Ok(names.map(|name| heads.get(&name).cloned()))
     }
 
-    pub async fn freeze(&self) -> Result<()> {
-        let _ = self.frozen.set(self.heads(&[]).await?);
-        Ok(())
+    pub fn freeze(&self) {
+        self.is_frozen.set(true);
     }
 
     /// With no names, all of them.

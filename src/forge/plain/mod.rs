@@ -33,10 +33,10 @@ impl Plain {
         Self { mirror: Mirror::new(url, mirror, git), ledger }
     }
 
-    /// Lists the remote's branches once, and answers from that list ever after. It is for one pass
-    /// over many pull requests, each of which would otherwise ask the remote.
-    pub async fn freeze(&self) -> Result<()> {
-        self.mirror.freeze().await
+    /// From here on the remote's branches are listed once at most. It is for one pass over many
+    /// pull requests, each of which would otherwise ask the remote.
+    pub fn freeze(&self) {
+        self.mirror.freeze();
     }
 
     /// Notes what was pushed, without asking git. A branch that is merged and deleted before its
