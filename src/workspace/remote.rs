@@ -122,7 +122,22 @@ impl Remote<'_> {
         self.fetch_seen(self.look(at, branches).await?).await
     }
 
-    pub async fn fetch(&self, from: &str, branches: &[impl AsRef<str>]) -> Result<(), Error> {
+    /// The branch's tracking ref, which is fetched unless `known` has it at `commit`.
+    pub async fn track(
+        &self,
+        from: &str,
+        branch: &str,
+        commit: &str,
+        known: &Commits,
+    ) -> Result<String, Error> {
+        let tracking = self.tracking(branch);
+        if known.get(&tracking).map(String::as_str) != Some(commit) {
+            self.fetch(from, &[branch]).await?;
+        }
+        Ok(tracking)
+    }
+
+    async fn fetch(&self, from: &str, branches: &[impl AsRef<str>]) -> Result<(), Error> {
         let quiet = ["--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head"];
         let refspec = |branch: &str| format!("+refs/heads/{branch}:{}", self.tracking(branch));
         let refspecs: Vec<_> = branches.iter().map(|branch| refspec(branch.as_ref())).collect();

@@ -92,8 +92,8 @@ impl Checkout {
         survey.base_ref = match self.remote() {
             Some(remote) => {
                 remote.push(Some(&commit), branch, None).await?;
-                remote.fetch(remote.own, &[branch]).await?;
-                remote.tracking(branch)
+                let known = git.refs(&[remote.tracking(branch)]).await?;
+                remote.track(remote.own, branch, &commit, &known).await?
             }
             None => git.run(&["update-ref", &local, &commit]).await.map(|_| local)?,
         };
@@ -152,11 +152,8 @@ impl Checkout {
             return Err(unfit(format!("the base {branch:?} is not a branch name")));
         }
         if let Some((remote, commit)) = self.remote().zip(heads.commits.get(branch)) {
-            let tracking = remote.tracking(branch);
-            if known.get(&tracking) != Some(commit) {
-                let fetched = remote.fetch(remote.name, &[branch]).await;
-                fetched.map_err(|error| Failure::transient(Stage::Workspace, error))?;
-            }
+            let tracking = remote.track(remote.name, branch, commit, known).await;
+            let tracking = tracking.map_err(|error| Failure::transient(Stage::Workspace, error))?;
             return Ok((tracking, commit.clone()));
         }
         let local = format!("refs/heads/{branch}");

@@ -1,7 +1,7 @@
 //! The remote, and a bare copy of it in which merges are made.
 
 use std::cell::{Cell, OnceCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::record::{Record, Tips};
 use crate::disk;
 use crate::forge::{Error, Result};
-use crate::git::{self, Config, Git};
+use crate::git::{self, Commits, Config, Git};
 use crate::rules::text;
 
 /// The first with `merge-tree --write-tree`.
@@ -27,11 +27,8 @@ pub struct Mirror {
     git: Git,
     is_frozen: Cell<bool>,
     /// Once frozen, the first listing stands for the remote's branches.
-    listed: OnceCell<Heads>,
+    listed: OnceCell<Commits>,
 }
-
-/// Commits, by the full names of their branches.
-type Heads = HashMap<String, String>;
 
 pub enum Push {
     Done,
@@ -103,7 +100,7 @@ impl Mirror {
     }
 
     /// With no names, all of them.
-    async fn heads(&self, names: &[&str]) -> Result<Heads> {
+    async fn heads(&self, names: &[&str]) -> Result<Commits> {
         let listing = self.transfer("ls-remote", &["--heads"], names).quick().text().await?;
         let refs = listing.lines().filter_map(|line| line.split_once('\t'));
         Ok(refs.map(|(tip, name)| (name.to_owned(), tip.to_owned())).collect())
